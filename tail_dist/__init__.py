@@ -1,0 +1,1 @@
+"""Repair a frozen RL policy whose observations have changed."""

@@ -1,0 +1,1 @@
+"""The paper's environments, distortions, and wrappers that apply an undo map."""

@@ -1,0 +1,150 @@
+"""Observation and action spaces, described with NumPy alone so that maps load anywhere."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tail_dist.errors import InputError
+
+
+@dataclass(frozen=True)
+class Field:
+    """One array of an observation. `path` is its keys in a Dict, and empty for a plain Box."""
+
+    path: tuple[str, ...]
+    shape: tuple[int, ...]
+    dtype: str = "float32"
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True)
+class ObservationLayout:
+    """How an observation becomes a flat vector of channels, and back."""
+
+    fields: tuple[Field, ...]
+    names: tuple[str, ...] | None = None
+    """The user's name for each channel."""
+
+    def __post_init__(self) -> None:
+        if self.names is not None and len(self.names) != self.size:
+            raise InputError(
+                f"{len(self.names)} channel names were given for {self.size} channels."
+            )
+
+    @classmethod
+    def vector(cls, size: int, dtype: str = "float32") -> "ObservationLayout":
+        return cls((Field((), (size,), dtype),))
+
+    @cached_property
+    def size(self) -> int:
+        return sum(field.size for field in self.fields)
+
+    @cached_property
+    def is_dict(self) -> bool:
+        return bool(self.fields[0].path)
+
+    def flatten(self, observation: Any) -> np.ndarray:
+        """One observation or a batch -> a new float64 array (..., size)."""
+        parts = []
+        for field in self.fields:
+            values = np.array(_look_up(observation, field.path), dtype=np.float64)
+            batch_axes = values.ndim - len(field.shape)
+            if batch_axes < 0 or values.shape[batch_axes:] != field.shape:
+                name = f" under {'.'.join(field.path)!r}" if field.path else ""
+                raise InputError(
+                    f"Expected an observation{name} of shape {field.shape}, or a batch of them, "
+                    f"but got shape {values.shape}."
+                )
+            parts.append(values.reshape(*values.shape[:batch_axes], field.size))
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
+
+    def unflatten(self, channels: np.ndarray) -> Any:
+        """(..., size) -> an observation or a batch, in the space's own structure and dtypes."""
+        observation: dict[str, Any] = {}
+        start = 0
+        for field in self.fields:
+            values = channels[..., start : start + field.size]
+            values = _cast(values.reshape(*channels.shape[:-1], *field.shape), field.dtype)
+            if not field.path:
+                return values
+            parent = observation
+            for key in field.path[:-1]:
+                parent = parent.setdefault(key, {})
+            parent[field.path[-1]] = values
+            start += field.size
+        return observation
+
+
+def _look_up(observation: Any, path: tuple[str, ...]) -> Any:
+    for key in path:
+        if not isinstance(observation, Mapping) or key not in observation:
+            raise InputError(f"Expected a Dict observation with the key {'.'.join(path)!r}.")
+        observation = observation[key]
+    return observation
+
+
+def _cast(values: np.ndarray, dtype: str) -> np.ndarray:
+    if np.dtype(dtype).kind == "f":
+        return values.astype(dtype)
+    # A plain cast would turn 2.9999 into 2, and wrap -1 round to 255.
+    low, high = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return np.clip(np.rint(values), low, high).astype(dtype)
+
+
+@dataclass(frozen=True)
+class ActionSpec:
+    """Discrete actions `start` … `start + choices - 1`, or a flat Box from `low` to `high`."""
+
+    choices: int | None = None
+    start: int = 0
+    low: tuple[float, ...] = ()
+    high: tuple[float, ...] = ()
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.choices is not None
+
+    @property
+    def size(self) -> int:
+        """The width of `encode`'s result."""
+        return self.choices or len(self.low)
+
+    @cached_property
+    def centre(self) -> np.ndarray:
+        """(size,) the middle of a Box. An unbounded action counts as -1 to 1 within its limits."""
+        return self._usual_range.mean(axis=0)
+
+    @cached_property
+    def radius(self) -> np.ndarray:
+        """(size,) half the width of a Box."""
+        return np.ptp(self._usual_range, axis=0) / 2
+
+    @property
+    def _usual_range(self) -> np.ndarray:
+        low, high = np.array(self.low), np.array(self.high)
+        usual_low = np.where(np.isfinite(low), low, np.minimum(high - 2, -1))
+        return np.stack([usual_low, np.where(np.isfinite(high), high, np.maximum(low + 2, 1))])
+
+    def encode(self, actions: np.ndarray) -> np.ndarray:
+        """Actions -> (T, size) features: one-hot, or scaled to [-1, 1]."""
+        if self.is_discrete:
+            return np.eye(self.size)[actions - self.start]
+        return (actions - self.centre) / np.where(self.radius > 0, self.radius, 1)
+
+    def sample(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        """Uniform random actions: (count,) or (count, size)."""
+        if self.is_discrete:
+            return self.start + rng.integers(self.size, size=count)
+        return self.centre + self.radius * rng.uniform(-1, 1, (count, self.size))
+
+    def __str__(self) -> str:
+        if self.is_discrete:
+            return f"Discrete({self.choices}{f', start={self.start}' if self.start else ''})"
+        return f"Box({list(self.low)}, {list(self.high)})"

@@ -1,0 +1,1 @@
+"""Ways to learn an undo map, and the verdict on the result."""

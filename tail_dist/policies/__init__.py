@@ -1,0 +1,1 @@
+"""One policy protocol, and a loader for each format."""

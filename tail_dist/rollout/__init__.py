@@ -1,0 +1,1 @@
+"""Collecting episodes, within the target's step budget."""

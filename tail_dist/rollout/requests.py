@@ -1,0 +1,72 @@
+"""How a method asks for episodes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from tail_dist.episodes import ActionSpec, Episode, ObservationLayout
+from tail_dist.maps import UndoMap
+from tail_dist.policies.protocol import Policy
+
+SEED_LIMIT = 2**29
+"""Requests' seeds lie below this, so that reset seeds fit in a signed 32-bit integer."""
+
+
+@dataclass(frozen=True, eq=False)
+class Script:
+    """Send these actions, whatever is observed."""
+
+    actions: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Drive:
+    """Let a policy act behind an undo map."""
+
+    policy: int | Policy = 0
+    """An index into the run's policies, or a policy that is being learned."""
+    undo: UndoMap | None = None
+    deterministic: bool = True
+    action_noise: float = 0.0
+    """Box: the deviation, as a share of the half range. Discrete: the chance of a random action."""
+    sensor_noise: np.ndarray | None = None
+    """(channels,) deviations of noise added to what the policy sees, and not recorded."""
+
+
+@dataclass(frozen=True, eq=False)
+class EpisodeRequest:
+    behaviour: Script | Drive
+    max_steps: int
+    seed: int
+
+    @classmethod
+    def draw(
+        cls, behaviour: Script | Drive, max_steps: int, rng: np.random.Generator
+    ) -> "EpisodeRequest":
+        """A request with a fresh seed."""
+        return cls(behaviour, max_steps, int(rng.integers(SEED_LIMIT)))
+
+
+class Domain(Protocol):
+    """The source or the target, as a method sees it."""
+
+    @property
+    def observations(self) -> ObservationLayout: ...
+
+    @property
+    def actions(self) -> ActionSpec: ...
+
+    @property
+    def recorded(self) -> Sequence[Episode]:
+        """The episodes of a domain that is a recording. Empty for a live one."""
+        ...
+
+    def steps_left(self) -> int:
+        """What remains of the step budget: vast for a simulated source, 0 for a recording."""
+        ...
+
+    def collect(self, requests: Sequence[EpisodeRequest]) -> list[Episode]:
+        """One episode a request, in order. Their `max_steps` must sum to `steps_left` or less."""
+        ...

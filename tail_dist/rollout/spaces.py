@@ -1,0 +1,36 @@
+"""From Gymnasium's spaces to ours."""
+
+from collections.abc import Iterator
+
+import gymnasium as gym
+import numpy as np
+
+from tail_dist.episodes import ActionSpec, Field, ObservationLayout
+from tail_dist.errors import InputError
+
+
+def observation_layout(space: gym.Space) -> ObservationLayout:
+    return ObservationLayout(tuple(_fields(space, ())))
+
+
+def _fields(space: gym.Space, path: tuple[str, ...]) -> Iterator[Field]:
+    if isinstance(space, gym.spaces.Dict):
+        for key, part in space.items():
+            yield from _fields(part, (*path, key))
+    elif isinstance(space, gym.spaces.Box | gym.spaces.MultiBinary):
+        yield Field(path, tuple(space.shape), np.dtype(space.dtype).name)
+    else:
+        raise InputError(
+            f"Observations must be a Box, a MultiBinary or a Dict of them, not {space}. "
+            "gymnasium.wrappers.FlattenObservation turns other spaces into a Box."
+        )
+
+
+def action_spec(space: gym.Space) -> ActionSpec:
+    if isinstance(space, gym.spaces.Discrete):
+        return ActionSpec(choices=int(space.n), start=int(space.start))
+    if isinstance(space, gym.spaces.Box):
+        return ActionSpec(
+            low=tuple(space.low.ravel().tolist()), high=tuple(space.high.ravel().tolist())
+        )
+    raise InputError(f"Actions must be Discrete or a Box, not {space}.")

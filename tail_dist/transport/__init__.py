@@ -1,0 +1,1 @@
+"""Trajectory costs, potentials and the dual objective of optimal transport."""
