@@ -1,0 +1,97 @@
+"""Checks the series that a cost is asked about, and lays them end to end."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from numbers import Integral
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tail_dist.errors import InputError
+
+
+@dataclass(frozen=True)
+class Series:
+    """Series of any lengths: number `i` is `steps[starts[i]:starts[i + 1]]`."""
+
+    steps: np.ndarray  # (total length, dim)
+    starts: np.ndarray  # (count + 1,) int64
+
+    @classmethod
+    def of_lengths(cls, steps: np.ndarray, lengths: list[int]) -> "Series":
+        return cls(steps, np.cumsum([0, *lengths], dtype=np.int64))
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.starts)
+
+
+def read_series(xs: Iterable[ArrayLike], ys: Iterable[ArrayLike]) -> tuple[Series, Series]:
+    """Both sides, checked. A one-dimensional series has one channel."""
+    x_arrays, y_arrays = _arrays(xs, "xs"), _arrays(ys, "ys")
+    dim = check_shapes([x.shape for x in x_arrays], [y.shape for y in y_arrays])
+    return _join(x_arrays, dim, "xs"), _join(y_arrays, dim, "ys")
+
+
+def check_shapes(x_shapes: list[tuple[int, ...]], y_shapes: list[tuple[int, ...]]) -> int:
+    """The number of channels that every series has."""
+    first, dim = None, 1
+    for name, shapes in (("xs", x_shapes), ("ys", y_shapes)):
+        for index, shape in enumerate(shapes):
+            if len(shape) != 2:
+                raise InputError(
+                    f"{name}[{index}] has shape {tuple(shape)}, but {name} must be a list of "
+                    "series, each of shape (length, dim)."
+                )
+            if 0 in shape:
+                raise InputError(f"{name}[{index}] is empty: its shape is {tuple(shape)}.")
+            if first is None:
+                first, dim = f"{name}[{index}]", shape[1]
+            if shape[1] != dim:
+                raise InputError(
+                    f"{name}[{index}] has {shape[1]} channels, but {first} has {dim}. "
+                    "Each series has shape (length, dim)."
+                )
+    return dim
+
+
+def check_finite(series: Series, name: str) -> None:
+    finite = np.isfinite(series.steps)
+    if not finite.all():
+        row, channel = np.argwhere(~finite)[0]
+        index = np.searchsorted(series.starts, row, side="right") - 1
+        raise InputError(
+            f"{name}[{index}] holds {series.steps[row, channel]} at step "
+            f"{row - series.starts[index]}, channel {channel}. Every value must be finite; "
+            "series of different lengths need no padding."
+        )
+
+
+def check_band(band: int | None) -> None:
+    if band is not None and (isinstance(band, bool) or not isinstance(band, Integral) or band < 0):
+        raise InputError(f"band must be a whole number of steps from 0 up, or None, not {band!r}.")
+
+
+def _arrays(side: Iterable[ArrayLike], name: str) -> list[np.ndarray]:
+    if not isinstance(side, Iterable):
+        raise InputError(f"{name} must be a list of series, not {type(side).__name__}.")
+    arrays = []
+    for index, values in enumerate(side):
+        try:
+            array = np.asarray(values)
+        except (ValueError, TypeError, RuntimeError) as error:
+            raise InputError(f"{name}[{index}] cannot be read as an array: {error}") from error
+        if array.dtype.kind not in "biuf":
+            raise InputError(f"{name}[{index}] must hold real numbers, not {array.dtype}.")
+        arrays.append(array[:, None] if array.ndim == 1 else array)
+    return arrays
+
+
+def _join(arrays: list[np.ndarray], dim: int, name: str) -> Series:
+    steps = np.concatenate([np.empty((0, dim), np.float32), *arrays])
+    series = Series.of_lengths(steps, [len(array) for array in arrays])
+    check_finite(series, name)
+    return series
