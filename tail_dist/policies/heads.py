@@ -1,0 +1,131 @@
+"""From a network's outputs (N, width) to the environment's actions."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tail_dist.episodes import ActionSpec
+from tail_dist.errors import InputError
+
+if TYPE_CHECKING:
+    import torch
+
+_SATURATED = 1 - 1e-6
+"""Beyond this, float32 no longer tells which input gave a tanh's output."""
+
+
+@dataclass(frozen=True)
+class Chosen:
+    """The one output is the Discrete action."""
+
+    actions: ActionSpec
+
+    def __call__(self, outputs: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
+        chosen, first = outputs[:, 0].tolist(), self.actions.start
+        allowed = range(first, first + self.actions.size)
+        for action in chosen:
+            if action not in allowed:
+                raise InputError(f"The policy gave the action {action}, not in {self.actions}.")
+        return np.array(chosen, dtype=np.int64)
+
+
+@dataclass(frozen=True)
+class Greedy:
+    """The outputs are the actions' values."""
+
+    start: int = 0
+
+    def __call__(self, outputs: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
+        # argmax would take NaN for the best value.
+        if math.isnan(outputs.max()):
+            raise InputError("The policy gave NaN for an action's logit or value.")
+        return outputs.argmax(axis=1) + self.start
+
+
+@dataclass(frozen=True)
+class Categorical(Greedy):
+    """The outputs are logits."""
+
+    def __call__(self, outputs: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
+        if rng is not None:
+            outputs = outputs + rng.gumbel(size=outputs.shape)
+        return super().__call__(outputs, None)
+
+    def log_prob(self, outputs: "torch.Tensor", actions: "torch.Tensor") -> "torch.Tensor":
+        index = actions.to(outputs.device).long().reshape(-1, 1) - self.start
+        return outputs.log_softmax(dim=1).gather(1, index)[:, 0]
+
+
+@dataclass(frozen=True)
+class Bounded:
+    """The outputs are Box actions, kept within their bounds."""
+
+    actions: ActionSpec
+    squash: bool = False
+    """Whether the outputs pass through tanh first."""
+    stretch: bool = False
+    """Whether -1 and 1 then stand for the bounds."""
+
+    @cached_property
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.array(self.actions.low, np.float32), np.array(self.actions.high, np.float32)
+
+    @cached_property
+    def scaling(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The centre and radius to apply, unless they would change nothing."""
+        centre, radius = self.actions.centre, self.actions.radius
+        if not self.stretch or ((centre == 0) & (radius == 1)).all():
+            return None
+        return centre.astype(np.float32), radius.astype(np.float32)
+
+    def __call__(self, outputs: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
+        if self.squash:
+            outputs = np.tanh(outputs)
+        if self.scaling is not None:
+            outputs = self.scaling[0] + self.scaling[1] * outputs
+        low, high = self.bounds
+        return np.maximum(np.minimum(outputs, high), low)
+
+
+@dataclass(frozen=True)
+class Gaussian(Bounded):
+    """The outputs are means, then logarithms of deviations. A draw is then bounded."""
+
+    log_deviations: tuple[float, float] = (-math.inf, math.inf)
+    """The range to which they are clipped."""
+
+    def __call__(self, outputs: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
+        size = outputs.shape[1] // 2
+        draw = outputs[:, :size]
+        if rng is not None:
+            deviation = np.exp(outputs[:, size:].clip(*self.log_deviations))
+            draw = draw + deviation * rng.standard_normal(draw.shape, dtype=np.float32)
+        return super().__call__(draw, None)
+
+    def log_prob(self, outputs: "torch.Tensor", actions: "torch.Tensor") -> "torch.Tensor":
+        """A log-density, but for an action on its bound, which has the mass of the whole tail."""
+        import torch
+
+        mean, log_deviation = outputs.double().chunk(2, dim=1)
+        log_deviation = log_deviation.clamp(*self.log_deviations)
+        draw = actions.to(mean).reshape(mean.shape)
+        low, high = map(mean.new_tensor, self.bounds)
+        at_low, at_high = draw <= low, draw >= high
+        log_slope = torch.zeros_like(mean)
+        if self.scaling is not None:
+            centre, radius = map(mean.new_tensor, self.scaling)
+            draw, log_slope = (draw - centre) / radius, log_slope + radius.log()
+        if self.squash:
+            at_low, at_high = draw <= -_SATURATED, draw >= _SATURATED
+            draw = draw.clamp(-_SATURATED, _SATURATED)
+            draw, log_slope = draw.atanh(), log_slope + (1 - draw**2).log()
+        score = (draw - mean) / log_deviation.exp()
+        density = -(score**2 + math.log(2 * math.pi)) / 2 - log_deviation - log_slope
+        tail = torch.special.log_ndtr(torch.where(at_low, score, -score))
+        return torch.where(at_low | at_high, tail, density).sum(dim=1).to(outputs.dtype)
+
+
+Head = Chosen | Greedy | Bounded

@@ -1,0 +1,88 @@
+"""Matching the spaces that a policy was trained on with the source's.
+
+A trained space is a live Gymnasium space, or an inert one from a Gym or Gymnasium pickle.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tail_dist.episodes import ActionSpec, Field, ObservationLayout
+from tail_dist.errors import InputError
+from tail_dist.policies.filters import Reorder
+
+
+def trained_layout(space: Any) -> ObservationLayout:
+    return ObservationLayout(tuple(_fields(space, ())))
+
+
+def channel_order(trained: ObservationLayout, source: ObservationLayout) -> Reorder | None:
+    """What takes the source's channels to the policy's inputs. None if they are in order."""
+    if trained.size == source.size and (_is_vector(trained) or _is_vector(source)):
+        return None
+    starts = np.cumsum([0, *(field.size for field in source.fields)])
+    channels = {
+        field.path: start + np.arange(field.size).reshape(field.shape)
+        for field, start in zip(source.fields, starts, strict=False)
+    }
+    order = []
+    for field in trained.fields:
+        found = channels.get(field.path)
+        if found is not None and found.ndim == 3 and found.shape != field.shape:
+            # Stable-Baselines3 moves an image's colours to the front before it trains.
+            found = found.transpose(2, 0, 1)
+        if found is None or found.shape != field.shape or len(channels) != len(trained.fields):
+            raise InputError(
+                f"The policy takes observations of {describe(trained)}, "
+                f"but the source's have {describe(source)}."
+            )
+        order.append(found.ravel())
+    index = np.concatenate(order)
+    return None if np.array_equal(index, np.arange(source.size)) else Reorder(index)
+
+
+def matching_actions(space: Any, source: ActionSpec) -> ActionSpec:
+    """The policy's own action space, which has bounds even where a recording tells none."""
+    if _is(space, "Discrete"):
+        trained = ActionSpec(choices=int(space.n), start=int(getattr(space, "start", 0)))
+        matches = (trained.choices, trained.start) == (source.choices, source.start)
+    elif _is(space, "Box"):
+        low, high = (tuple(np.ravel(bound).tolist()) for bound in (space.low, space.high))
+        trained = ActionSpec(low=low, high=high)
+        bounds = np.array(source.low + source.high)
+        matches = len(low) == len(source.low) and bool(
+            (np.isinf(bounds) | np.isclose(low + high, bounds)).all()
+        )
+    else:
+        raise InputError(f"The policy's actions are {type(space).__name__}, not Discrete or a Box.")
+    if not matches:
+        raise InputError(f"The policy's actions are {trained}, but the source's are {source}.")
+    return trained
+
+
+def describe(layout: ObservationLayout) -> str:
+    if not layout.is_dict:
+        return f"shape {layout.fields[0].shape}"
+    return "the keys " + ", ".join(f"{'.'.join(f.path)!r} {f.shape}" for f in layout.fields)
+
+
+def _fields(space: Any, path: tuple[str, ...]) -> Iterator[Field]:
+    if _is(space, "Dict"):
+        for key, part in space.spaces.items():
+            yield from _fields(part, (*path, key))
+    elif _is(space, "Box") or _is(space, "MultiBinary"):
+        shape = space._shape if hasattr(space, "_shape") else space.shape
+        yield Field(path, tuple(map(int, shape)), np.dtype(space.dtype).name)
+    else:
+        raise InputError(
+            f"The policy's observations are {type(space).__name__}, not a Box or a Dict of them."
+        )
+
+
+def _is(space: Any, kind: str) -> bool:
+    return any(base.__name__ == kind for base in type(space).__mro__)
+
+
+def _is_vector(layout: ObservationLayout) -> bool:
+    return not layout.is_dict and len(layout.fields[0].shape) == 1
