@@ -31,6 +31,23 @@ class SilentReporter:
         pass
 
 
+class Checkpoints(Protocol):
+    """Where a long method keeps its state, so that it can go on after a crash."""
+
+    def load(self, name: str) -> dict[str, np.ndarray] | None:
+        """The last state saved, if any. The target's budget returns to what it was then."""
+
+    def save(self, name: str, state: Mapping[str, np.ndarray]) -> None: ...
+
+
+class NoCheckpoints:
+    def load(self, name: str) -> dict[str, np.ndarray] | None:
+        return None
+
+    def save(self, name: str, state: Mapping[str, np.ndarray]) -> None:
+        pass
+
+
 @dataclass(frozen=True)
 class Problem:
     """All that a method may know. The true distortion is not in here."""
@@ -46,6 +63,7 @@ class Problem:
     device: str = "cpu"
     cache: Path | None = None
     """Where to keep what is learned about a source."""
+    checkpoints: Checkpoints = field(default_factory=NoCheckpoints)
 
     def undo_map(self, transform: Transform, action_map: ActionMap | None = None) -> UndoMap:
         return UndoMap(transform, self.source.observations, self.target.observations, action_map)

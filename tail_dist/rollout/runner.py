@@ -25,7 +25,7 @@ class Role(IntEnum):
 
     @property
     def lanes(self) -> int:
-        """Environments that share one policy call. A target may be a robot, of which there is one."""
+        """Environments that share one policy call. A target may be the only robot there is."""
         return 1 if self is Role.TARGET else 16
 
 
@@ -64,7 +64,7 @@ class Runner:
         self._can_open_more = True
         self.observations = observation_layout(self._envs[0].observation_space)
         self.actions = action_spec(self._envs[0].action_space)
-        self._action_space = self._envs[0].action_space
+        self.action_space = self._envs[0].action_space
 
     def run(self, batch: Sequence[EpisodeRequest]) -> list[Episode]:
         """One episode for each request of one of `batches`."""
@@ -189,7 +189,7 @@ class _Lane:
         return np.clip(action + noise, spec.low, spec.high)
 
     def step(self, action: Any) -> None:
-        space = self.runner._action_space
+        space = self.runner.action_space
         if self.runner.actions.is_discrete:
             action = sent = int(action)
         else:
