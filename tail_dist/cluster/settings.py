@@ -1,0 +1,34 @@
+"""What a run asks of the cluster. Reading this does not import Ray."""
+
+from dataclasses import dataclass, field
+
+from tail_dist.errors import InputError
+
+
+@dataclass(frozen=True)
+class ClusterSettings:
+    address: str | None = None
+    """The cluster to join. By default `RAY_ADDRESS`, or an embedded cluster."""
+    worker_cpus: float | None = None
+    """For each rollout actor. By default 1, or a share of a cluster that has too few."""
+    worker_resources: dict[str, float] = field(default_factory=dict)
+    """Custom resources of each rollout actor, which keep it on the node that has the robot."""
+    learner_cpus: float | None = None
+    """By default up to 4, or a share of a cluster that has too few."""
+    learner_gpus: float | None = None
+    """By default 1 where the cluster has a GPU."""
+    wait_seconds: float = 600
+    """How long to wait for resources that are busy, or that an autoscaler may add."""
+    rollout_seconds: float = 900
+    """How long a rollout actor may take over an episode before it counts as hung."""
+
+    def __post_init__(self) -> None:
+        amounts = {
+            name: getattr(self, name) for name in ("worker_cpus", "learner_cpus", "learner_gpus")
+        }
+        for name, amount in (amounts | self.worker_resources).items():
+            if amount is not None and (amount < 0 or (amount > 1 and amount % 1)):
+                raise InputError(f"{name} must be 0 to 1, or a whole number above, not {amount}.")
+        for name in ("wait_seconds", "rollout_seconds"):
+            if getattr(self, name) <= 0:
+                raise InputError(f"{name} must be above 0, not {getattr(self, name)}.")
