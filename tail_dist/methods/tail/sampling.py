@@ -1,0 +1,87 @@
+"""Lines 1 and 4 of Algorithm 1: episodes from both domains, in batches that fit the budget."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tail_dist.episodes import Episode
+from tail_dist.maps import UndoMap
+from tail_dist.methods.problem import Problem
+from tail_dist.methods.tail.settings import LoopSettings
+from tail_dist.policies.protocol import Policy
+from tail_dist.rollout.requests import Drive, EpisodeRequest
+
+LEAST_ITERATIONS = 50
+"""A small budget gets smaller batches, so that the map still takes this many steps."""
+LEAST_EPISODES = 4
+LEAST_LENGTH = 10
+SOURCE_BATCHES = 8
+"""A live source is sampled once, for this many batches."""
+DETOUR = 4
+"""Where the source's episodes all end, the target's get this many times as long."""
+
+
+class Sampler:
+    """Each policy is a group of its own, compared with its own episodes in the source."""
+
+    def __init__(
+        self, problem: Problem, settings: LoopSettings, steps: int, rng: np.random.Generator
+    ) -> None:
+        self._problem, self._rng = problem, rng
+        self.budget = self.steps_left = min(steps, problem.target.steps_left())
+        self._policies = max(len(problem.policies), 1)
+        self._length = min(problem.horizon, settings.max_length)
+        self._source_count = max(settings.episodes // self._policies, 2)
+        pools = self._source_episodes(self._source_count)
+        first = [episode for pool in pools for episode in pool]
+        if all(episode.terminated for episode in first):
+            longest = DETOUR * max(episode.steps for episode in first)
+        else:
+            longest = max(episode.steps for episode in first)
+        self._plan(min(self._length, longest))
+        more = self._source_episodes(SOURCE_BATCHES * self._source_count)
+        self.source = [[episode.head(self._length) for episode in pool] for pool in more]
+
+    @property
+    def exhausted(self) -> bool:
+        return self._affordable() < 2
+
+    def draw(
+        self, undo: UndoMap, learned: Policy | None
+    ) -> list[tuple[list[Episode], list[Episode]]]:
+        """For each group, source episodes and new target episodes of the policy behind `undo`."""
+        count = min(self._count, self._affordable())
+        policies: Sequence[int | Policy] = range(self._policies) if learned is None else [learned]
+        drives = [Drive(policy, undo, deterministic=False) for policy in policies]
+        requests = [request for drive in drives for request in self._requests(drive, count)]
+        episodes = self._problem.target.collect(requests)
+        self.steps_left -= sum(episode.steps for episode in episodes)
+        return [
+            (choose(pool, self._source_count, self._rng), episodes[at * count : (at + 1) * count])
+            for at, pool in enumerate(self.source)
+        ]
+
+    def _plan(self, length: int) -> None:
+        """Give up episodes first, and then length, until a batch fits its share of the budget."""
+        share = self.budget // (LEAST_ITERATIONS * self._policies)
+        self._count = min(self._source_count, max(share // length, LEAST_EPISODES))
+        length = min(length, max(share // self._count, LEAST_LENGTH))
+        self._length = max(min(length, self.budget // (2 * self._policies)), 1)
+
+    def _affordable(self) -> int:
+        return self.steps_left // (self._length * self._policies)
+
+    def _source_episodes(self, count: int) -> list[Sequence[Episode]]:
+        source = self._problem.source
+        if source.recorded:
+            return [[episode for episode in source.recorded if episode.steps]] * self._policies
+        drives = [Drive(policy, deterministic=False) for policy in range(self._policies)]
+        return [source.collect(self._requests(drive, count)) for drive in drives]
+
+    def _requests(self, drive: Drive, count: int) -> list[EpisodeRequest]:
+        return [EpisodeRequest.draw(drive, self._length, self._rng) for _ in range(count)]
+
+
+def choose(episodes: Sequence[Episode], count: int, rng: np.random.Generator) -> list[Episode]:
+    """`count` of the episodes, or all of them if there are no more."""
+    return [episodes[at] for at in rng.permutation(len(episodes))[:count]]

@@ -1,0 +1,88 @@
+"""The hinge dual of optimal transport between two batches of trajectories.
+
+    W = max over h, g of   mean h(τ) + mean g(τ') - α · mean [h(τ) + g(τ') - c(τ, τ')]₊
+
+It equals exact transport with each entry of the N × M plan capped at α / (N M).
+"""
+
+import math
+from collections.abc import Sequence
+
+import torch
+
+from tail_dist.errors import InputError
+from tail_dist.transport.potentials import describe, potential
+
+
+def check_alpha(alpha: float) -> None:
+    if not 1 < alpha < math.inf:
+        raise InputError(
+            f"alpha must be a finite number above 1, not {alpha}. Below 1 the dual is unbounded, "
+            "and at 1 it pairs trajectories at random."
+        )
+
+
+def target_shares(
+    h: torch.Tensor, g: torch.Tensor, costs: torch.Tensor, alpha: float
+) -> torch.Tensor:
+    """h (N,), g (M,), costs (N, M) -> (M,) each target trajectory's g less its share of the hinge."""
+    return g - alpha * (h[:, None] + g - costs).relu().mean(0)
+
+
+def dual_objective(
+    h: torch.Tensor, g: torch.Tensor, costs: torch.Tensor, alpha: float
+) -> torch.Tensor:
+    """Line 6 of Algorithm 1. For any h and g, a lower bound on W."""
+    return h.mean() + target_shares(h, g, costs, alpha).mean()
+
+
+def levelled(h: torch.Tensor, g: torch.Tensor, costs: torch.Tensor, alpha: float) -> torch.Tensor:
+    """h plus the constant that maximises the objective, which leaves 1 / α of the hinges active.
+
+    So the map has a gradient from the first step on, however far the networks lag. The constant
+    is differentiable: it carries the gradient when every pair sits on the hinge's kink, as those
+    of a deterministic policy do.
+    """
+    slack = (costs - h[:, None] - g).flatten()
+    return h + slack.kthvalue(math.ceil(len(slack) / alpha)).values
+
+
+class Dual:
+    """Two neural potentials, which carry over from one pair of batches to the next."""
+
+    def __init__(
+        self, dim: int, alpha: float, learning_rate: float, seed: int, device: str = "cpu"
+    ) -> None:
+        check_alpha(alpha)
+        self.alpha = alpha
+        generator = torch.Generator().manual_seed(seed)
+        self._h, self._g = (potential(dim, generator).to(device) for _ in range(2))
+        weights = [*self._h.parameters(), *self._g.parameters()]
+        self._optimiser = torch.optim.Adam(weights, learning_rate, maximize=True, fused=True)
+
+    def load(
+        self, source: Sequence[torch.Tensor], target: Sequence[torch.Tensor], costs: torch.Tensor
+    ) -> None:
+        """Take up new standardised trajectories (length, dim), and their (N, M) costs."""
+        self._source, self._target, self._costs = describe(source), describe(target), costs
+        # The networks work in units of the mean cost, so one learning rate suits every task.
+        self._unit = costs.detach().abs().mean().clamp(min=1e-12)
+
+    def objective(self) -> torch.Tensor:
+        """The objective in the networks' units, with a gradient for the potentials alone."""
+        h, g, costs = self._h(self._source), self._g(self._target), self._costs.detach()
+        costs = costs / self._unit
+        return dual_objective(levelled(h, g, costs, self.alpha), g, costs, self.alpha)
+
+    def ascend(self, objective: torch.Tensor) -> None:
+        self._optimiser.zero_grad()
+        objective.backward()
+        self._optimiser.step()
+
+    def estimate(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """W, with a gradient through the costs alone, and the (M,) `target_shares`."""
+        with torch.no_grad():
+            h, g = self._unit * self._h(self._source), self._unit * self._g(self._target)
+        h = levelled(h, g, self._costs, self.alpha)
+        shares = target_shares(h, g, self._costs, self.alpha)
+        return h.mean() + shares.mean(), shares.detach()

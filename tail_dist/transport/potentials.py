@@ -1,0 +1,47 @@
+"""Neural potentials: functions from a trajectory of any length to a number."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import nn
+
+WAYPOINTS = 12
+HIDDEN = 64
+
+
+def describe(trajectories: Sequence[torch.Tensor]) -> torch.Tensor:
+    """N standardised trajectories (length, dim) -> (N, features), with no gradient.
+
+    The features are evenly spaced waypoints, each channel's mean and deviation, and the length.
+    They are taken once a batch, so a dual step costs the same for long episodes as for short.
+    """
+    padded = nn.utils.rnn.pad_sequence([each.detach().float() for each in trajectories], True)
+    device = padded.device
+    lengths = torch.tensor([len(each) for each in trajectories], device=device)[:, None]
+    times = (torch.linspace(0, 1, WAYPOINTS, device=device) * (lengths - 1)).round().long()
+    waypoints = padded.take_along_dim(times[..., None], dim=1).flatten(1)
+    mean = padded.sum(1) / lengths
+    deviation = (padded.square().sum(1) / lengths - mean.square()).clamp(min=0).sqrt()
+    # A poor map can leave a channel at hundreds of deviations; asinh keeps the network in range.
+    shape = torch.cat([waypoints, mean, deviation], dim=1).asinh()
+    return torch.cat([shape, lengths.log()], dim=1)
+
+
+def potential(dim: int, generator: torch.Generator) -> nn.Module:
+    """A network from `describe`'s (N, features) to (N,), for trajectories of `dim` channels."""
+    network = perceptron([(WAYPOINTS + 2) * dim + 1, HIDDEN, HIDDEN, 1], nn.ReLU, generator)
+    return network.append(nn.Flatten(0))
+
+
+def perceptron(
+    sizes: Sequence[int], activation: type[nn.Module], generator: torch.Generator
+) -> nn.Sequential:
+    """Linear layers with `activation` between them. It leaves torch's global seed alone."""
+    network = nn.Sequential()
+    for inputs, outputs in pairwise(sizes):
+        layer = nn.utils.skip_init(nn.Linear, inputs, outputs)
+        for values in layer.parameters():
+            nn.init.uniform_(values, -(inputs**-0.5), inputs**-0.5, generator)
+        network.extend([layer, activation()])
+    return network[:-1]
