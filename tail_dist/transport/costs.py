@@ -2,8 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -11,21 +12,12 @@ import torch
 
 from tail_dist.errors import InputError
 from tail_dist.transport import dtw
-from tail_dist.transport.series import Series, check_band, check_finite, check_shapes
+from tail_dist.transport.series import check_band, check_shapes
+from tail_dist.transport.trajectories import Trajectories
 
 COST_NAMES = ("dtw", "dtw-tslearn", "soft-dtw")
 
-
-@dataclass(frozen=True)
-class Trajectories:
-    """Trajectories laid end to end on one device."""
-
-    steps: torch.Tensor  # (total length, dim)
-    lengths: list[int]
-
-    def to_numpy(self) -> Series:
-        steps = self.steps.detach().cpu()
-        return Series.of_lengths(steps.numpy(), self.lengths)
+Array = np.ndarray | torch.Tensor
 
 
 class Cost(ABC):
@@ -37,21 +29,24 @@ class Cost(ABC):
         The backward pass aligns only the pairs whose upstream gradient is not zero.
         """
         check_shapes([x.shape for x in xs], [y.shape for y in ys])
+        devices = {one.device for one in (*xs, *ys)}
+        if len(devices) > 1:
+            names = " and ".join(sorted(map(str, devices)))
+            raise InputError(f"The trajectories must be on one device, but they are on {names}.")
         if not len(xs) or not len(ys):
-            like = next(iter([*xs, *ys]), torch.empty(0))
-            return torch.zeros(len(xs), len(ys), device=like.device)
-        x, y = _join(xs, "xs"), _join(ys, "ys")
-        if x.steps.device != y.steps.device:
-            raise InputError(f"xs are on {x.steps.device}, but ys are on {y.steps.device}.")
-        return _CostMatrix.apply(x.steps, y.steps, x.lengths, y.lengths, self)
+            return torch.zeros(len(xs), len(ys), device=next(iter(devices), None))
+        x, y = Trajectories.join(xs, "xs"), Trajectories.join(ys, "ys")
+        return _CostMatrix.apply(x.steps, y.steps, x.starts, y.starts, self)
 
     @abstractmethod
-    def matrix(self, x: Trajectories, y: Trajectories) -> Any:
-        """The (N, M) costs, as an array or a tensor."""
+    def matrix(self, x: Trajectories, y: Trajectories) -> Array:
+        """The (N, M) costs."""
 
     @abstractmethod
-    def gradients(self, x: Trajectories, y: Trajectories, weights: torch.Tensor) -> tuple[Any, Any]:
-        """The gradients of `(weights * matrix).sum()` by `x.steps` and by `y.steps`."""
+    def gradients(
+        self, x: Trajectories, y: Trajectories, weights: torch.Tensor, wanted: tuple[bool, bool]
+    ) -> Sequence[Array | None]:
+        """The gradients of `(weights * matrix).sum()` by `x.steps` and `y.steps`, where wanted."""
 
 
 def make_cost(name: str = "dtw", band: int | None = None, gamma: float = 1.0) -> Cost:
@@ -76,11 +71,27 @@ class Dtw(Cost):
 
     band: int | None = None
 
-    def matrix(self, x: Trajectories, y: Trajectories) -> Any:
+    def matrix(self, x: Trajectories, y: Trajectories) -> Array:
+        if runs_on_gpu(x.steps.device):
+            from tail_dist.transport import gpu
+
+            return gpu.align(x, y, self.band)
         return dtw.align(x.to_numpy(), y.to_numpy(), self.band)
 
-    def gradients(self, x: Trajectories, y: Trajectories, weights: torch.Tensor) -> tuple[Any, Any]:
-        return dtw.align_backward(x.to_numpy(), y.to_numpy(), self.band, weights.cpu().numpy())
+    def gradients(
+        self, x: Trajectories, y: Trajectories, weights: torch.Tensor, wanted: tuple[bool, bool]
+    ) -> Sequence[Array | None]:
+        if runs_on_gpu(x.steps.device):
+            from tail_dist.transport import gpu
+
+            return gpu.gradients(x, y, self.band, weights, wanted)
+        problem = x.to_numpy(), y.to_numpy(), self.band, weights.numpy(force=True)
+        return [dtw.gradient(*problem, by_y) if wanted[by_y] else None for by_y in (False, True)]
+
+
+def runs_on_gpu(device: torch.device) -> bool:
+    """Whether the Triton kernels serve this device. Any other's steps visit the CPU kernel."""
+    return device.type == "cuda" and find_spec("triton") is not None
 
 
 class _PairByPair(Cost):
@@ -94,18 +105,23 @@ class _PairByPair(Cost):
     def stiffness(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         """(len(x), len(y)) numbers `s`: the gradient by x[i] is Σⱼ s[i, j] (x[i] - y[j])."""
 
-    def matrix(self, x: Trajectories, y: Trajectories) -> np.ndarray:
-        ys = list(_arrays(y))
+    def matrix(self, x: Trajectories, y: Trajectories) -> Array:
+        ys = _arrays(y)
         return np.array([[self.pair(one, other) for other in ys] for one in _arrays(x)])
 
-    def gradients(self, x: Trajectories, y: Trajectories, weights: torch.Tensor) -> tuple[Any, Any]:
-        xs, ys, factors = list(_arrays(x)), list(_arrays(y)), weights.cpu().numpy()
+    def gradients(
+        self, x: Trajectories, y: Trajectories, weights: torch.Tensor, wanted: tuple[bool, bool]
+    ) -> Sequence[Array | None]:
+        xs, ys, factors = _arrays(x), _arrays(y), weights.numpy(force=True)
         by_x, by_y = [np.zeros_like(one) for one in xs], [np.zeros_like(one) for one in ys]
         for i, j in np.argwhere(factors):
             stiffness = factors[i, j] * self.stiffness(xs[i], ys[j])
-            by_x[i] += stiffness.sum(1)[:, None] * xs[i] - stiffness @ ys[j]
-            by_y[j] += stiffness.sum(0)[:, None] * ys[j] - stiffness.T @ xs[i]
-        return np.concatenate(by_x), np.concatenate(by_y)
+            rows, columns = np.nonzero(stiffness)
+            pulls = stiffness[rows, columns, None] * (xs[i][rows] - ys[j][columns])
+            np.add.at(by_x[i], rows, pulls)
+            np.subtract.at(by_y[j], columns, pulls)
+        sides = zip((by_x, by_y), wanted, strict=True)
+        return [np.concatenate(side) if want else None for side, want in sides]
 
 
 @dataclass(frozen=True)
@@ -115,15 +131,13 @@ class TslearnDtw(_PairByPair):
     band: int | None = None
 
     def pair(self, x: np.ndarray, y: np.ndarray) -> float:
-        return self._path(np.sqrt(_squared_distances(x, y)))[1]
+        return self._path(_distances(x, y))[1]
 
     def stiffness(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        distances = np.sqrt(_squared_distances(x, y))
-        on_path = np.zeros(distances.shape, bool)
-        on_path[tuple(np.transpose(self._path(distances)[0]))] = True
-        return np.divide(
-            1, distances, out=np.zeros_like(distances), where=on_path & (distances > 0)
-        )
+        distances = _distances(x, y)
+        on_path = np.zeros(distances.shape)
+        on_path[tuple(np.transpose(self._path(distances)[0]))] = 1
+        return np.divide(on_path, distances, out=np.zeros_like(distances), where=distances > 0)
 
     def _path(self, distances: np.ndarray) -> tuple[list[tuple[int, int]], float]:
         from tslearn.metrics import dtw_path_from_metric
@@ -148,7 +162,7 @@ class SoftDtw(_PairByPair):
     def _solver(self, x: np.ndarray, y: np.ndarray) -> Any:
         from tslearn.metrics import SoftDTW
 
-        return SoftDTW(_squared_distances(x, y), gamma=self.gamma)
+        return SoftDTW(_distances(x, y) ** 2, gamma=self.gamma)
 
 
 class _CostMatrix(torch.autograd.Function):
@@ -159,49 +173,34 @@ class _CostMatrix(torch.autograd.Function):
         context: Any,
         x_steps: torch.Tensor,
         y_steps: torch.Tensor,
-        x_lengths: list[int],
-        y_lengths: list[int],
+        x_starts: np.ndarray,
+        y_starts: np.ndarray,
         cost: Cost,
     ) -> torch.Tensor:
         context.save_for_backward(x_steps, y_steps)
-        context.problem = x_lengths, y_lengths, cost
-        costs = cost.matrix(Trajectories(x_steps, x_lengths), Trajectories(y_steps, y_lengths))
-        return torch.as_tensor(costs).to(x_steps.device, torch.result_type(x_steps, y_steps))
+        context.starts, context.cost = (x_starts, y_starts), cost
+        costs = cost.matrix(Trajectories(x_steps, x_starts), Trajectories(y_steps, y_starts))
+        dtype = torch.result_type(x_steps, y_steps)
+        return torch.as_tensor(costs, dtype=dtype, device=x_steps.device)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(context: Any, weights: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        x_steps, y_steps = context.saved_tensors
-        x_lengths, y_lengths, cost = context.problem
-        by_x, by_y = cost.gradients(
-            Trajectories(x_steps, x_lengths), Trajectories(y_steps, y_lengths), weights
+        x, y = map(Trajectories, context.saved_tensors, context.starts)
+        found = context.cost.gradients(x, y, weights, context.needs_input_grad[:2])
+        by_x, by_y = (
+            None if gradient is None else torch.as_tensor(gradient).to(side.steps)
+            for gradient, side in zip(found, (x, y), strict=True)
         )
-        return (
-            torch.as_tensor(by_x).to(x_steps),
-            torch.as_tensor(by_y).to(y_steps),
-            None,
-            None,
-            None,
-        )
+        return by_x, by_y, None, None, None
 
 
-def _join(side: Sequence[torch.Tensor], name: str) -> Trajectories:
-    steps = torch.cat(list(side))
-    if steps.dtype != torch.float64:
-        steps = steps.float()
-    joined = Trajectories(steps, [len(one) for one in side])
-    if not steps.isfinite().all():
-        check_finite(joined.to_numpy(), name)
-    return joined
+def _arrays(side: Trajectories) -> list[np.ndarray]:
+    return side.to_numpy().astype(np.float64).split()
 
 
-def _arrays(side: Trajectories) -> Iterator[np.ndarray]:
-    series = side.to_numpy()
-    yield from np.split(series.steps.astype(np.float64), series.starts[1:-1])
-
-
-def _squared_distances(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+def _distances(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     # tslearn's own distances come from a matrix product, which loses small differences.
     from scipy.spatial.distance import cdist
 
-    return cdist(x, y, "sqeuclidean")
+    return cdist(x, y)

@@ -1,78 +1,140 @@
-"""Dynamic time warping between two lists of series, and its gradient."""
+"""Dynamic time warping between two lists of series, and its gradient, on the CPU."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Iterable, Iterator
+from itertools import pairwise
 
-import numba
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tail_dist.transport import cpu_kernel, precision
+from tail_dist.transport.cpu_kernel import LANES
+from tail_dist.transport.schedule import Tasks, chosen_pairs, every_pair, share, thread_count
 from tail_dist.transport.series import Series, check_band, read_series
+
+# Work is counted as cells × (channels + CELL_OVERHEAD), about 0.2 ns each with AVX-512.
+CELL_OVERHEAD = 8
+WORK_WORTH_A_THREAD = 2_000_000
+WORK_IN_A_PIECE = 100_000_000  # Ctrl-C is noticed between pieces.
+PIECES_A_THREAD = 4  # At least, so that a thread which starts late does not hold up the rest.
 
 
 def dtw_matrix(
     xs: Iterable[ArrayLike], ys: Iterable[ArrayLike], band: int | None = None
 ) -> np.ndarray:
-    """The sum of Euclidean distances along the best warping path, for every pair."""
+    """The least sum of Euclidean distances along a warping path, for every pair.
+
+    Args:
+        xs, ys: series of shape (length, dim), or (length,) for one channel. Lengths may differ.
+        band: the Sakoe-Chiba radius, widened for each pair by its difference in length.
+
+    Returns:
+        (len(xs), len(ys)) float64 costs, within 1e-4 relative of the exact ones.
+    """
     check_band(band)
-    return align(*read_series(xs, ys), band)
+    x, y = read_series(xs, ys)
+    if not len(x) or not len(y):
+        return np.zeros((len(x), len(y)))
+    if x.steps.dtype == y.steps.dtype == np.float32:
+        return align(x, y, band)
+    rounded = precision.RoundedPair.of(x, y)
+    if rounded is None:
+        return align(x, y, band)
+    costs = align(rounded.x, rounded.y, band)
+    doubtful = precision.doubtful_pairs(x, y, rounded, costs)
+    if doubtful.any():
+        x, y = x.astype(np.float64), y.astype(np.float64)
+        _fill_costs(x, y, band, chosen_pairs(doubtful, y.lengths, LANES), costs)
+    return costs
 
 
 def align(x: Series, y: Series, band: int | None) -> np.ndarray:
-    return _run(x, y, band, np.zeros((len(x), len(y))), True)[0]
+    """The (N, M) costs, in the precision of the steps, or in float64 where that is needed."""
+    x, y = precision.in_working_type(x, y)
+    mirrored = _padded_cells(y, x) < _padded_cells(x, y)
+    if mirrored:
+        x, y = y, x
+    costs = np.empty((len(x), len(y)))
+    _fill_costs(x, y, band, every_pair(len(x), y.lengths, LANES), costs)
+    return np.ascontiguousarray(costs.T) if mirrored else costs
 
 
-def align_backward(
-    x: Series, y: Series, band: int | None, weights: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    return _run(x, y, band, weights, False)[1:]
+def gradient(x: Series, y: Series, band: int | None, weights: np.ndarray, by_y: bool) -> np.ndarray:
+    """The gradient of `(weights * align(x, y)).sum()` by one side's steps.
+
+    Only pairs with a weight are aligned. Each series' gradient is summed by one thread in a fixed
+    order, so the result does not depend on the number of threads.
+    """
+    x, y = precision.in_working_type(x, y)
+    if by_y:
+        x, y, weights = y, x, weights.T
+    weights = np.array(weights, np.float64, order="C")
+    result = np.zeros(x.steps.shape)
+    tasks = chosen_pairs(weights != 0, y.lengths, LANES)
+    if len(tasks):
+        turns = 2 * tasks.cells(x.lengths, y.lengths).max()
+        _run(
+            cpu_kernel.add_gradient,
+            x,
+            y,
+            band,
+            tasks,
+            may_cut_at=np.flatnonzero(np.diff(tasks.x, prepend=-1)),
+            last_arguments=lambda: (np.empty(turns, np.uint16), by_y, weights, result),
+        )
+    return result
 
 
-def _run(x: Series, y: Series, band: int | None, weights: np.ndarray, every: bool) -> tuple:
-    return _kernel(
-        x.steps.astype(float),
-        x.starts,
-        y.steps.astype(float),
-        y.starts,
-        2**30 if band is None else band,
-        weights.astype(float, order="C"),
-        every,
+def _fill_costs(x: Series, y: Series, band: int | None, tasks: Tasks, costs: np.ndarray) -> None:
+    _run(cpu_kernel.fill_costs, x, y, band, tasks, np.arange(len(tasks)), lambda: (costs,))
+
+
+def _run(
+    function: Callable[..., None],
+    x: Series,
+    y: Series,
+    band: int | None,
+    tasks: Tasks,
+    may_cut_at: np.ndarray,
+    last_arguments: Callable[[], tuple],
+) -> None:
+    """Runs a kernel over the tasks. Each thread has its own scratch space and `last_arguments`."""
+    dtype, dim, width = x.steps.dtype, x.steps.shape[1], int(y.lengths.max())
+    band = None if band is None or band >= max(width, x.lengths.max()) else int(band)
+    kernel = cpu_kernel.compiled(function, f"{dtype}_{'full' if band is None else 'banded'}")
+    problem = (tasks.members, x.steps, x.starts, y.steps, y.starts, band)
+
+    def work(pieces: Iterator[slice]) -> None:
+        packed = _aligned_zeros((width, dim, LANES), dtype)
+        lengths = _aligned_zeros((LANES,), np.dtype(np.int32))
+        row = _aligned_zeros((width + 1, LANES), dtype)
+        rest = last_arguments()
+        for piece in pieces:
+            kernel(tasks.x[piece], tasks.group[piece], *problem, packed, lengths, row, *rest)
+
+    share(work, *_cut(tasks.cells(x.lengths, y.lengths) * (dim + CELL_OVERHEAD), may_cut_at))
+
+
+def _cut(work: np.ndarray, may_cut_at: np.ndarray) -> tuple[list[slice], int]:
+    """Runs of tasks with about equal work, and the number of threads that they are worth."""
+    done = np.cumsum(work)
+    total = int(done[-1])
+    threads = max(1, min(thread_count(), total // WORK_WORTH_A_THREAD))
+    count = max(
+        math.ceil(total / WORK_IN_A_PIECE), 1 if threads == 1 else PIECES_A_THREAD * threads
     )
+    piece = (done - work)[may_cut_at] // (total // count + 1)
+    cuts = may_cut_at[1:][piece[1:] != piece[:-1]].tolist()
+    return [slice(*ends) for ends in pairwise([0, *cuts, len(work)])], threads
 
 
-@numba.njit(cache=True, nogil=True)
-def _kernel(xs, x_starts, ys, y_starts, band, weights, every):  # type: ignore[no-untyped-def]
-    costs, x_gradient, y_gradient = np.zeros(weights.shape), np.zeros(xs.shape), np.zeros(ys.shape)
-    for a in range(weights.shape[0]):
-        for b in range(weights.shape[1]):
-            if not every and weights[a, b] == 0:
-                continue
-            x, y = xs[x_starts[a] : x_starts[a + 1]], ys[y_starts[b] : y_starts[b + 1]]
-            n, m = len(x), len(y)
-            table, local = np.full((n + 1, m + 1), np.inf), np.zeros((n, m))
-            table[0, 0] = 0
-            for i in range(n):
-                for j in range(
-                    max(0, i - band - max(0, n - m)), min(m, i + band + max(0, m - n) + 1)
-                ):
-                    total = 0.0
-                    for k in range(x.shape[1]):
-                        total += (x[i, k] - y[j, k]) ** 2
-                    local[i, j] = np.sqrt(total)
-                    table[i + 1, j + 1] = local[i, j] + min(
-                        table[i, j], table[i, j + 1], table[i + 1, j]
-                    )
-            costs[a, b] = table[n, m]
-            i, j = n - 1, m - 1
-            while not every and i >= 0:
-                if local[i, j] > 0:
-                    for k in range(x.shape[1]):
-                        pull = weights[a, b] * (x[i, k] - y[j, k]) / local[i, j]
-                        x_gradient[x_starts[a] + i, k] += pull
-                        y_gradient[y_starts[b] + j, k] -= pull
-                if table[i, j] <= min(table[i, j + 1], table[i + 1, j]):
-                    i, j = i - 1, j - 1
-                elif table[i, j + 1] <= table[i + 1, j]:
-                    i -= 1
-                else:
-                    j -= 1
-    return costs, x_gradient, y_gradient
+def _padded_cells(x: Series, y: Series) -> int:
+    """The vector cells to fill with the ys in the lanes."""
+    return len(x.steps) * int(np.sort(y.lengths)[::-LANES].sum())
+
+
+def _aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """The kernel's loads and stores count on whole vectors being aligned."""
+    vector, size = LANES * dtype.itemsize, math.prod(shape) * dtype.itemsize
+    memory = np.zeros(size + vector, np.uint8)
+    return np.ndarray(shape, dtype, memory, offset=-memory.ctypes.data % vector)

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 from numbers import Integral
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from tail_dist.errors import InputError
 
@@ -17,16 +19,23 @@ class Series:
     steps: np.ndarray  # (total length, dim)
     starts: np.ndarray  # (count + 1,) int64
 
-    @classmethod
-    def of_lengths(cls, steps: np.ndarray, lengths: list[int]) -> "Series":
-        return cls(steps, np.cumsum([0, *lengths], dtype=np.int64))
-
     def __len__(self) -> int:
         return len(self.starts) - 1
 
-    @property
+    @cached_property
     def lengths(self) -> np.ndarray:
-        return np.diff(self.starts)
+        return self.starts[1:] - self.starts[:-1]
+
+    def astype(self, dtype: DTypeLike) -> "Series":
+        """In that type, laid out row by row as the kernels need."""
+        return Series(np.ascontiguousarray(self.steps, dtype), self.starts)
+
+    def split(self) -> list[np.ndarray]:
+        return [self.steps[start:stop] for start, stop in pairwise(self.starts.tolist())]
+
+
+def starts_of(lengths: list[int]) -> np.ndarray:
+    return np.cumsum([0, *lengths], dtype=np.int64)
 
 
 def read_series(xs: Iterable[ArrayLike], ys: Iterable[ArrayLike]) -> tuple[Series, Series]:
@@ -78,8 +87,15 @@ def check_band(band: int | None) -> None:
 def _arrays(side: Iterable[ArrayLike], name: str) -> list[np.ndarray]:
     if not isinstance(side, Iterable):
         raise InputError(f"{name} must be a list of series, not {type(side).__name__}.")
+    if isinstance(side, np.ndarray) and side.dtype != object and side.ndim < 3:
+        raise InputError(
+            f"{name} is one array of shape {side.shape}, but it must be a list of series. Pass "
+            f"[{name}] if it is one series, or list({name}) if each row is a one-channel series."
+        )
     arrays = []
     for index, values in enumerate(side):
+        if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+            raise InputError(f"{name}[{index}] has masked values. Remove or fill those steps.")
         try:
             array = np.asarray(values)
         except (ValueError, TypeError, RuntimeError) as error:
@@ -92,6 +108,6 @@ def _arrays(side: Iterable[ArrayLike], name: str) -> list[np.ndarray]:
 
 def _join(arrays: list[np.ndarray], dim: int, name: str) -> Series:
     steps = np.concatenate([np.empty((0, dim), np.float32), *arrays])
-    series = Series.of_lengths(steps, [len(array) for array in arrays])
+    series = Series(steps, starts_of([len(array) for array in arrays]))
     check_finite(series, name)
     return series
