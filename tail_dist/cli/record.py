@@ -1,0 +1,148 @@
+"""`tail-dist record`."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+from itertools import repeat
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tail_dist.errors import InputError
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from tail_dist.config import EnvironmentConfig, PolicyConfig
+    from tail_dist.episodes import ActionSpec, Episode
+    from tail_dist.rollout.requests import Drive, Script
+    from tail_dist.rollout.runner import Runner
+
+USUAL_STEPS = 5000
+USUAL_EPISODE_STEPS = 1000
+USUAL_NOISE = 0.2
+
+
+def record(
+    environment: Annotated[
+        str,
+        typer.Argument(
+            help="A Gymnasium id, module:factory or file.py:factory; or a config, for its target."
+        ),
+    ],
+    out: Annotated[
+        Path,
+        typer.Argument(help="A new .csv, .parquet or .npz file; with no suffix, a Minari dataset."),
+    ],
+    steps: Annotated[
+        int | None,
+        typer.Option(min=1, help=f"Steps to take.  [default: {USUAL_STEPS}, or all the probes]"),
+    ] = None,
+    policy: Annotated[
+        str | None, typer.Option(help="A policy's file or module:attribute.  [default: random]")
+    ] = None,
+    normalize: Annotated[Path | None, typer.Option(help="The policy's VecNormalize file.")] = None,
+    noise: Annotated[
+        float | None,
+        typer.Option(
+            min=0,
+            max=1,
+            help="On the policy's actions: a deviation, as a share of a Box's half range, or the "
+            f"chance of a random Discrete action.  [default: {USUAL_NOISE}]",
+        ),
+    ] = None,
+    probes: Annotated[Path | None, typer.Option(help="A probe file of actions to play.")] = None,
+    source: Annotated[
+        bool, typer.Option("--source", help="Record the config's source, not its target.")
+    ] = False,
+    episode_steps: Annotated[
+        int, typer.Option(min=1, help="Cut an episode after this many steps.")
+    ] = USUAL_EPISODE_STEPS,
+    seed: Annotated[int | None, typer.Option(min=0, help="[default: a fresh one]")] = None,
+) -> None:
+    """Record episodes of random actions, of a policy with some noise, or of a probe file."""
+    if policy and probes:
+        raise InputError("Give --policy or --probes, not both.")
+    if not policy and (normalize or noise is not None):
+        raise InputError("--normalize and --noise need --policy.")
+
+    import numpy as np
+
+    from tail_dist.episodes.recordings import Recording, read_probes, recording_writer
+    from tail_dist.rollout.requests import Drive, Script
+    from tail_dist.rollout.runner import Role, Runner
+
+    write = recording_writer(out)
+    config, names = _environment(environment, source)
+    rng = np.random.default_rng(seed)
+    with closing(Runner(config.maker(), Role.SOURCE if source else Role.TARGET)) as runner:
+        layout = runner.observations
+        if names is not None and len(names) == layout.size:
+            layout = replace(layout, names=names)
+        behaviours: Iterator[Script | Drive] = _random_scripts(runner.actions, episode_steps, rng)
+        if policy:
+            loaded = _policy(policy, normalize).load(runner.observations, runner.actions)
+            behaviours = repeat(Drive(loaded, action_noise=USUAL_NOISE if noise is None else noise))
+        elif probes:
+            sequences = read_probes(probes, runner.actions)
+            behaviours, steps = map(Script, sequences), steps or sum(map(len, sequences))
+
+        episodes: list[Episode] = []
+        try:
+            for episode in _play(runner, behaviours, steps or USUAL_STEPS, episode_steps, rng):
+                episodes.append(episode)
+        finally:
+            # Steps on a robot are dear, so those before a fault or Ctrl-C are kept.
+            if episodes:
+                recording = Recording(episodes, layout, runner.actions)
+                write(recording)
+                typer.echo(f"Wrote {recording.steps} steps to {out}. Episodes: {len(episodes)}.")
+
+
+def _environment(text: str, source: bool) -> tuple["EnvironmentConfig", tuple[str, ...] | None]:
+    """The environment, and the config's channel names."""
+    from tail_dist.config import environment, read_config
+
+    if Path(text).suffix.lower() not in (".yaml", ".yml"):
+        return environment(text), None
+    config = read_config(text)
+    is_source = source or config.target is None
+    return config.source if is_source else config.full_target, config.channel_names
+
+
+def _policy(text: str, normalize: Path | None) -> "PolicyConfig":
+    from tail_dist.config import policy
+
+    return policy(text).model_copy(update={"normalize": normalize and normalize.expanduser()})
+
+
+def _random_scripts(
+    actions: "ActionSpec", length: int, rng: "np.random.Generator"
+) -> Iterator["Script"]:
+    from tail_dist.rollout.requests import Script
+
+    while True:
+        yield Script(actions.sample(rng, length))
+
+
+def _play(
+    runner: "Runner",
+    behaviours: Iterator["Script | Drive"],
+    steps: int,
+    episode_steps: int,
+    rng: "np.random.Generator",
+) -> Iterator["Episode"]:
+    from tail_dist.rollout.requests import EpisodeRequest
+    from tail_dist.rollout.runner import EnvironmentFault
+
+    for behaviour in behaviours:
+        try:
+            [episode] = runner.run([EpisodeRequest.draw(behaviour, min(steps, episode_steps), rng)])
+        except EnvironmentFault as fault:
+            yield from (episode for episode in fault.episodes if episode.steps)
+            raise
+        yield episode
+        steps -= episode.steps
+        if not steps:
+            return

@@ -1,0 +1,94 @@
+"""Giving a recording the spaces that its file does not tell."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tail_dist.episodes.recordings.recording import (
+    Recording,
+    as_actions,
+    guess_action_spec,
+    unbounded_box,
+)
+from tail_dist.episodes.spaces import ActionSpec, ObservationLayout
+from tail_dist.errors import InputError
+
+
+def fit_recording(
+    recording: Recording, actions: ActionSpec, observations: ObservationLayout | None = None
+) -> Recording:
+    """The recording in a known action space. A plain vector also takes a layout of its size."""
+    if recording.declares_actions and not _are_alike(recording.actions, actions):
+        raise InputError(f"The recording's actions are {recording.actions}, not {actions}.")
+    episodes = [
+        replace(episode, actions=fit_actions(episode.actions, actions, f"Recorded episode {at}"))
+        for at, episode in enumerate(recording.episodes)
+    ]
+    layout = recording.observations
+    is_vector = not layout.is_dict and len(layout.fields[0].shape) == 1
+    if observations is not None and observations.size == layout.size and is_vector:
+        layout = replace(layout, fields=observations.fields)
+    return Recording(episodes, layout, actions)
+
+
+def fit_actions(values: np.ndarray, spec: ActionSpec, owner: str) -> np.ndarray:
+    """(steps,) or (steps, size) as actions of `spec`.
+
+    A Box's are clipped: logs often hold a policy's raw output, from before its clipping.
+    """
+    width, wanted = int(np.prod(values.shape[1:])), _width(spec)
+    if width != wanted:
+        raise InputError(f"{owner} has {width} action columns, but {spec} takes {wanted}.")
+    if not spec.is_discrete:
+        return np.clip(as_actions(values, spec), spec.low, spec.high)
+    values = values.reshape(len(values))
+    if (strays := np.flatnonzero(~np.isin(values, spec.start + np.arange(spec.size)))).size:
+        raise InputError(
+            f"{owner} has the action {values[strays[0]]:g} at step {strays[0]}, "
+            f"which is not in {spec}."
+        )
+    return as_actions(values, spec)
+
+
+def shared_action_spec(source: Recording, target: Recording) -> ActionSpec:
+    """One action space for two logs.
+
+    A Box spans the actions that were taken, since only some formats hold its bounds, and the same
+    episodes must give the same map from all.
+    """
+    spec = policy_action_spec(source, target)
+    if spec.is_discrete:
+        return spec
+    actions = _all_actions(source, target)
+    return ActionSpec(
+        low=tuple(actions.min(axis=0).tolist()), high=tuple(actions.max(axis=0).tolist())
+    )
+
+
+def policy_action_spec(source: Recording, target: Recording) -> ActionSpec:
+    """The space to check a policy against: as a log declares it, or else with open bounds."""
+    widths = _width(source.actions), _width(target.actions)
+    if widths[0] != widths[1]:
+        raise InputError(
+            f"The source's recording has {widths[0]} action columns, and the target's has "
+            f"{widths[1]}. The two must take the same actions."
+        )
+    for recording in (source, target):
+        if recording.declares_actions:
+            return recording.actions
+    if source.actions.is_discrete and target.actions.is_discrete:
+        return guess_action_spec(_all_actions(source, target))
+    return unbounded_box(widths[0])
+
+
+def _all_actions(*recordings: Recording) -> np.ndarray:
+    episodes = (episode for recording in recordings for episode in recording.episodes)
+    return np.concatenate([each.actions.reshape(each.steps, -1) for each in episodes], dtype=float)
+
+
+def _width(spec: ActionSpec) -> int:
+    return 1 if spec.is_discrete else spec.size
+
+
+def _are_alike(one: ActionSpec, other: ActionSpec) -> bool:
+    return one == other if one.is_discrete or other.is_discrete else one.size == other.size

@@ -1,0 +1,33 @@
+"""The probe file: a CSV of actions to play, one row a step, with a reset before each episode."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from tail_dist.episodes.recordings.columns import ColumnSettings
+from tail_dist.episodes.recordings.csv_file import read_table, write_columns
+from tail_dist.episodes.recordings.fitting import fit_actions
+from tail_dist.episodes.recordings.table import episode_rows, numbering
+from tail_dist.episodes.spaces import ActionSpec
+from tail_dist.episodes.stored import reading
+
+
+def write_probes(path: str | Path, sequences: Sequence[np.ndarray]) -> None:
+    """Each sequence is (steps,) for Discrete actions, or (steps, size) for a Box."""
+    columns = numbering(np.array([len(sequence) for sequence in sequences]))
+    actions = np.concatenate(sequences)
+    for number, values in enumerate(actions.reshape(len(actions), -1).T):
+        columns[f"action_{number}"] = values
+    write_columns(Path(path), columns)
+
+
+def read_probes(given: str | Path, actions: ActionSpec) -> list[np.ndarray]:
+    path = Path(given).expanduser()
+    with reading(path, "a probe file"):
+        table = read_table(path, ColumnSettings(), needs_observations=False)
+        table.require(table.selection.actions)
+        order, is_last = episode_rows(table)
+        values = table.stacked(table.selection.actions)[order]
+        sequences = np.split(values, np.flatnonzero(is_last)[:-1] + 1)
+        return [fit_actions(each, actions, f"Probe {at}") for at, each in enumerate(sequences)]
