@@ -96,14 +96,21 @@ class Gaussian(Bounded):
 
     log_deviations: tuple[float, float] = (-math.inf, math.inf)
     """The range to which they are clipped."""
+    squash_mean: bool = True
+    """RLlib's SAC leaves out the tanh when it does not explore."""
+
+    @cached_property
+    def most_likely(self) -> Bounded:
+        """Takes the means to the deterministic actions."""
+        return Bounded(self.actions, self.squash and self.squash_mean, self.stretch)
 
     def __call__(self, outputs: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
         size = outputs.shape[1] // 2
-        draw = outputs[:, :size]
-        if rng is not None:
-            deviation = np.exp(outputs[:, size:].clip(*self.log_deviations))
-            draw = draw + deviation * rng.standard_normal(draw.shape, dtype=np.float32)
-        return super().__call__(draw, None)
+        mean = outputs[:, :size]
+        if rng is None:
+            return self.most_likely(mean, None)
+        deviation = np.exp(outputs[:, size:].clip(*self.log_deviations))
+        return super().__call__(mean + deviation * rng.standard_normal(mean.shape, np.float32), rng)
 
     def log_prob(self, outputs: "torch.Tensor", actions: "torch.Tensor") -> "torch.Tensor":
         """A log-density, but for an action on its bound, which has the mass of the whole tail."""

@@ -10,6 +10,7 @@ from tail_dist.policies.blame import blamed
 from tail_dist.policies.callables import from_function
 from tail_dist.policies.network import assemble
 from tail_dist.policies.protocol import Policy
+from tail_dist.policies.rllib_checkpoint import load_checkpoint
 from tail_dist.policies.sb3_zip import load_zip
 
 
@@ -26,6 +27,8 @@ def load_policy(
         if not path.exists():
             raise InputError(f"The policy file {path} does not exist.")
         with blamed(f"The policy file {path} is damaged"):
+            if path.is_dir():
+                return load_checkpoint(path, observations, actions)
             return load_zip(path, observations, actions, normalize)
     if hasattr(policy, "act"):
         return policy

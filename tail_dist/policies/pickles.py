@@ -49,8 +49,10 @@ def _stand_in(module: str, name: str) -> type:
     return type(name, (Inert,), {"__module__": module})
 
 
-def _class_saved_as_code(_metaclass: Any, name: str, *_rest: Any) -> type:
-    return _stand_in("__main__", name)
+def _class_saved_as_code(
+    _metaclass: Any, name: str, _bases: Any, attributes: dict[str, Any], *_rest: Any
+) -> type:
+    return _stand_in(attributes.get("__module__", "__main__"), name)
 
 
 class _Dtype:
