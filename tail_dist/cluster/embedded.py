@@ -10,6 +10,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 from unittest import mock
 
@@ -54,11 +55,11 @@ def starting_ray(address: str | None = None, cpus: int = 1) -> Iterator[Callable
     with ExitStack() as stack:
         stack.enter_context(exit_on_sigterm())
         if address and address != "local":
-            yield lambda: stack.enter_context(_connected(address))
+            yield cache(lambda: stack.enter_context(_connected(address)))
         else:
             head = _Head(max(cpus, usable_cpus()))
             stack.callback(head.stop)
-            yield lambda: stack.enter_context(head.connected())
+            yield cache(lambda: stack.enter_context(head.connected()))
 
 
 @contextmanager

@@ -17,8 +17,9 @@ class ClusterSettings:
     """By default up to 4, or a share of a cluster that has too few."""
     learner_gpus: float | None = None
     """By default 1 where the cluster has a GPU."""
-    wait_seconds: float = 600
-    """How long to wait for resources that are busy, or that an autoscaler may add."""
+    wait_seconds: float | None = None
+    """How long to wait for resources. By default 10 minutes if they are busy or an autoscaler may
+    add them, and not at all otherwise."""
     rollout_seconds: float = 900
     """How long a rollout actor may take over an episode before it counts as hung."""
 
@@ -30,5 +31,5 @@ class ClusterSettings:
             if amount is not None and (amount < 0 or (amount > 1 and amount % 1)):
                 raise InputError(f"{name} must be 0 to 1, or a whole number above, not {amount}.")
         for name in ("wait_seconds", "rollout_seconds"):
-            if getattr(self, name) <= 0:
+            if getattr(self, name) is not None and getattr(self, name) <= 0:
                 raise InputError(f"{name} must be above 0, not {getattr(self, name)}.")

@@ -1,39 +1,28 @@
 """The source and the target as domains: recorded, or live within a step budget."""
 
 import sys
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
 
 from tail_dist.episodes import ActionSpec, Episode, ObservationLayout
-from tail_dist.errors import InputError
-from tail_dist.rollout.requests import EpisodeRequest
-from tail_dist.rollout.runner import Role, Runner, batches
+from tail_dist.errors import InputError, TailDistError
+from tail_dist.rollout.ledger import Ledger
+from tail_dist.rollout.pools import LocalPool, Pool, WorkerLost
+from tail_dist.rollout.requests import EpisodeRequest, Script
+from tail_dist.rollout.runner import batches
 
+__all__ = ["LiveDomain", "LocalPool", "RecordedDomain"]
 
-class Pool(Protocol):
-    """Runs batches of requests, in this process or on actors."""
+# Quick episodes travel together, since each call has a cost. A lost worker loses them together.
+TICKET_SECONDS = 0.2
+TICKET_SHARE_OF_BUDGET = 0.02
+MOST_LOSSES = 3
+"""How often one episode may cost a worker before the environment is held to be the cause."""
 
-    role: Role
-    observations: ObservationLayout
-    actions: ActionSpec
-
-    def run(self, work: Sequence[Sequence[EpisodeRequest]]) -> Iterator[list[Episode]]:
-        """Each batch's episodes, in order, as they arrive."""
-        ...
-
-
-class LocalPool:
-    def __init__(self, runner: Runner) -> None:
-        self.runner = runner
-        self.role, self.observations, self.actions = (
-            runner.role,
-            runner.observations,
-            runner.actions,
-        )
-
-    def run(self, work: Sequence[Sequence[EpisodeRequest]]) -> Iterator[list[Episode]]:
-        return map(self.runner.run, work)
+Observer = Callable[[Sequence[EpisodeRequest], Sequence[Episode]], None]
 
 
 class LiveDomain:
@@ -41,23 +30,150 @@ class LiveDomain:
 
     recorded: Sequence[Episode] = ()
 
-    def __init__(self, pool: Pool, budget: int = sys.maxsize, rewards: bool = True) -> None:
+    def __init__(
+        self,
+        pool: Pool,
+        budget: int = sys.maxsize,
+        rewards: bool = True,
+        ledger: Ledger | None = None,
+        observer: Observer | None = None,
+    ) -> None:
+        """`observer` sees what each `collect` gives, rewards and all."""
         self.pool, self.budget, self.rewards = pool, budget, rewards
         self.observations, self.actions = pool.observations, pool.actions
-        self.steps = 0
+        self.ledger, self._observer = ledger or Ledger(), observer
+        self._handed = 0
+        self._steps_per_second = 0.0
+
+    @property
+    def steps(self) -> int:
+        return self.ledger.spent
 
     def steps_left(self) -> int:
-        return self.budget - self.steps
+        return max(self.budget - self.ledger.position, 0)
 
     def collect(self, requests: Sequence[EpisodeRequest]) -> list[Episode]:
         asked = sum(request.max_steps for request in requests)
-        if asked > self.steps_left():
+        # Asking for steps that a fault took is no mistake: those episodes come back shorter.
+        if asked > self.budget - self._handed:
             raise RuntimeError(f"Asked for {asked} steps with {self.steps_left()} left.")
-        episodes = []
-        for batch in self.pool.run(batches(requests, self.pool.role)):
-            self.steps += sum(episode.steps for episode in batch)
-            episodes += batch
+        replayed = [self.ledger.replay(request) for request in requests]
+        missing = [request for request, old in zip(requests, replayed, strict=True) if old is None]
+        fresh = iter(self._run(missing) if missing else ())
+        episodes = [old or next(fresh) for old in replayed]
+        self._handed += sum(episode.steps for episode in episodes)
+        if self._observer is not None:
+            self._observer(requests, episodes)
         return episodes if self.rewards else [episode.without_rewards() for episode in episodes]
+
+    def _run(self, requests: Sequence[EpisodeRequest]) -> list[Episode]:
+        units = [_Batch(batch) for batch in batches(requests, self.pool.role)]
+        queue = _Queue(units)
+        out: dict[int, tuple[list[_Batch], float]] = {}
+        try:
+            while queue.batches or out:
+                # Work that is out may hand back steps, so wait for it before shortening any.
+                while (
+                    queue.batches and len(out) < self.pool.size and (self._fits(queue) or not out)
+                ):
+                    ticket, work = self._send(queue)
+                    out[ticket] = work, time.monotonic()
+                ticket, delivery = self.pool.wait()
+                self.ledger.settle(ticket, delivery.episodes, delivery.lost)
+                work, sent = out.pop(ticket)
+                if isinstance(delivery.error, WorkerLost):
+                    self._retry(queue, work, delivery.error)
+                elif delivery.error is not None:
+                    raise delivery.error
+                else:
+                    episodes = iter(delivery.episodes)
+                    for batch in work:
+                        batch.episodes = list(islice(episodes, len(batch.requests)))
+                    steps = sum(batch.steps for batch in work)
+                    self._steps_per_second = steps / max(time.monotonic() - sent, 1e-6)
+        finally:
+            for ticket, delivery in self.pool.recall().items():
+                self.ledger.settle(ticket, delivery.episodes, delivery.lost)
+            self.ledger.position = self.ledger.spent
+        return [episode for batch in units for episode in batch.episodes]
+
+    def _fits(self, queue: "_Queue") -> bool:
+        return queue.steps <= self.budget - self.ledger.spent
+
+    def _send(self, queue: "_Queue") -> tuple[int, list["_Batch"]]:
+        room, wanted = self.budget - self.ledger.spent, max(queue.steps, 1)
+        work = queue.take(
+            min(
+                TICKET_SECONDS * self._steps_per_second,
+                TICKET_SHARE_OF_BUDGET * self.budget,
+                queue.even_share(self.pool.size),
+            )
+        )
+        granted = [
+            [_granted(request, min(room, wanted), wanted) for request in batch.requests]
+            for batch in work
+        ]
+        steps = [request.max_steps for batch in granted for request in batch]
+        if sum(steps) > room:
+            raise TailDistError(
+                f"Faults or earlier attempts have used up the {self.budget} target steps. "
+                "Run again with a higher target_steps and resume=true to keep the episodes."
+            )
+        ticket = self.ledger.reserve([each for batch in work for each in batch.requests], steps)
+        self.pool.submit(ticket, granted)
+        return ticket, work
+
+    def _retry(self, queue: "_Queue", work: list["_Batch"], loss: WorkerLost) -> None:
+        self._steps_per_second = 0.0
+        for batch in reversed(work):
+            batch.losses += 1
+            if batch.losses == MOST_LOSSES:
+                raise InputError(
+                    f"The {self.pool.role.name.lower()} environment lost its rollout actor "
+                    f"{MOST_LOSSES} times on the same episode. {loss}"
+                )
+            queue.put_back(batch)
+
+
+def _granted(request: EpisodeRequest, room: int, wanted: int) -> EpisodeRequest:
+    """The request, cut to its share of the steps that remain."""
+    steps = max(request.max_steps * room // wanted, min(request.max_steps, 1))
+    if isinstance(request.behaviour, Script):
+        steps = min(steps, len(request.behaviour.actions))
+    return replace(request, max_steps=steps)
+
+
+class _Batch:
+    def __init__(self, requests: Sequence[EpisodeRequest]) -> None:
+        self.requests = requests
+        self.steps = sum(request.max_steps for request in requests)
+        self.episodes: list[Episode] = []
+        self.losses = 0
+
+
+class _Queue:
+    """The batches that are still to be sent."""
+
+    def __init__(self, waiting: Sequence[_Batch]) -> None:
+        self.batches = deque(waiting)
+        self.steps = self._all_steps = sum(batch.steps for batch in waiting)
+
+    def even_share(self, workers: int) -> float:
+        return self._all_steps / workers
+
+    def take(self, most_steps: float) -> list[_Batch]:
+        """One batch, and as many more as stay within `most_steps`."""
+        taken = [self.batches.popleft()]
+        steps = taken[0].steps
+        while self.batches and steps + self.batches[0].steps <= most_steps:
+            taken.append(self.batches.popleft())
+            steps += taken[-1].steps
+        self.steps -= steps
+        return taken
+
+    def put_back(self, batch: _Batch) -> None:
+        self.batches.appendleft(batch)
+        self.steps += batch.steps
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,249 @@
+"""Rollout actors: thin shells round `Runner`, replaced when they die or hang."""
+
+import pickle
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import cloudpickle
+import gymnasium as gym
+import ray
+from ray.exceptions import GetTimeoutError, RayActorError, RayError
+
+from tail_dist.cluster.parcels import Parcel
+from tail_dist.cluster.placement import Placement
+from tail_dist.cluster.threads import threads_limited
+from tail_dist.episodes import ActionSpec, ObservationLayout
+from tail_dist.errors import InputError, TailDistError
+from tail_dist.policies.protocol import Policy
+from tail_dist.rollout.pools import Delivery, Environments, Work, WorkerLost, deliver, steps_of
+from tail_dist.rollout.runner import Role, Runner
+
+CLOSING_SECONDS = 15
+
+
+class RolloutActor:
+    """Opens each environment when it is first used. Results travel as bytes, to stay writable."""
+
+    def __init__(self, environments: Parcel, threads: int) -> None:
+        self._environments, self._stack = environments, ExitStack()
+        self._stack.enter_context(threads_limited(threads))
+        self._runners: dict[str, Runner] = {}
+        self._policies: Sequence[Policy] | InputError = ()
+        self._latest = -1, b""
+
+    def ready(self) -> None:
+        pass
+
+    def use_policies(self, policies: Parcel) -> None:
+        """Nobody waits for this call, so an error is kept for the next `run`."""
+        try:
+            self._policies = policies.open()
+        except InputError as error:
+            self._policies = error
+
+    def spaces(self, name: str) -> Any:
+        try:
+            runner = self._runner(name)
+        except InputError as error:
+            return portable(error)
+        return runner.observations, runner.actions
+
+    def run(self, number: int, name: str, work: bytes) -> bytes:
+        try:
+            if isinstance(self._policies, InputError):
+                raise self._policies
+            runner = self._runner(name)
+            runner.policies = self._policies
+            delivery = deliver(runner, pickle.loads(work))
+        except InputError as error:
+            delivery = Delivery(error=error)
+        if delivery.error is not None:
+            delivery.error = portable(delivery.error)
+        self._latest = number, pickle.dumps(delivery)
+        return self._latest[1]
+
+    def salvage(self, number: int) -> bytes:
+        """What a cancelled call came to. Ray drops its result."""
+        return self._latest[1] if self._latest[0] == number else pickle.dumps(Delivery())
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def _runner(self, name: str) -> Runner:
+        if name not in self._runners:
+            make_env, role = self._environments.open()[name]
+            self._runners[name] = Runner(partial(_Cancellable.open, make_env), role)
+            self._stack.callback(self._runners[name].close)
+        return self._runners[name]
+
+
+def portable(error: BaseException) -> BaseException:
+    """An error that any process can unpickle, with the traceback of one that is a surprise."""
+    if isinstance(error, TailDistError):
+        return (InputError if isinstance(error, InputError) else TailDistError)(str(error))
+    return RuntimeError("An actor failed:\n" + "".join(traceback.format_exception(error)))
+
+
+class _Cancellable:
+    """Stops a robot at its next step when the user interrupts the run."""
+
+    def __init__(self, env: gym.Env) -> None:
+        self._env, self._context = env, ray.get_runtime_context()
+        self.unwrapped = getattr(env, "unwrapped", env)
+
+    @classmethod
+    def open(cls, make_env: Callable[[], gym.Env]) -> Any:
+        env = make_env()
+        return cls(env) if hasattr(env, "step") else env
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._env, name)
+
+    def step(self, action: Any) -> Any:
+        if self._context.is_canceled():
+            raise InputError("The run was interrupted.")
+        return self._env.step(action)
+
+
+@dataclass
+class _Call:
+    ticket: int
+    number: int
+    slot: int
+    steps: int
+    deadline: float
+
+
+class RolloutActors:
+    def __init__(
+        self, environments: Environments, placement: Placement, rollout_seconds: float
+    ) -> None:
+        self._environments, self._placement = environments, placement
+        self._rollout_seconds = rollout_seconds
+        self._parcel = ray.put(Parcel(dict(environments)))
+        self._policies = ray.put(Parcel([]))
+        self.actors = [self._start(slot) for slot in range(placement.workers)]
+        self._unproven = set(range(placement.workers))
+        self._calls: dict[ray.ObjectRef, _Call] = {}
+        self._count = 0
+
+    def use_policies(self, policies: Sequence[Policy]) -> None:
+        self._policies = ray.put(Parcel(list(policies)))
+        for actor in self.actors:
+            actor.use_policies.remote(self._policies)
+
+    def pool(self, name: str) -> "ActorPool":
+        for attempt in (1, 2):
+            try:
+                answer = self._ready(0).spaces.remote(name)
+                spaces = ray.get(answer, timeout=self._rollout_seconds)
+                break
+            except (RayActorError, GetTimeoutError) as error:
+                if attempt == 2:
+                    raise InputError(
+                        f"The {name} environment hangs, or kills its process, when it is created."
+                    ) from error
+                self._replace(0)
+        if isinstance(spaces, BaseException):
+            raise spaces
+        return ActorPool(self, name, self._environments[name][1], *spaces)
+
+    def submit(self, ticket: int, name: str, work: Work) -> None:
+        busy = {call.slot for call in self._calls.values()}
+        # In turn, so that a lone request does not always fall to the same actor.
+        slots = [(self._count + step) % len(self.actors) for step in range(len(self.actors))]
+        slot = next(slot for slot in slots if slot not in busy)
+        self._count += 1
+        answer = self._ready(slot).run.remote(self._count, name, cloudpickle.dumps(work))
+        deadline = time.monotonic() + self._rollout_seconds
+        self._calls[answer] = _Call(ticket, self._count, slot, steps_of(work), deadline)
+
+    def wait(self) -> tuple[int, Delivery]:
+        oldest = next(iter(self._calls))
+        patience = max(self._calls[oldest].deadline - time.monotonic(), 0)
+        done, _ = ray.wait(list(self._calls), timeout=patience)
+        answer = done[0] if done else oldest
+        cause = f"It took over cluster.rollout_seconds ({self._rollout_seconds:g})."
+        if done:
+            try:
+                delivery = pickle.loads(ray.get(answer))
+                return self._calls.pop(answer).ticket, delivery
+            except RayError as error:
+                cause = f"It died: {str(error).strip().splitlines()[-1]}"
+        call = self._calls.pop(answer)
+        self._replace(call.slot)
+        return call.ticket, Delivery(lost=call.steps, error=WorkerLost(cause))
+
+    def recall(self) -> dict[int, Delivery]:
+        calls, self._calls = self._calls, {}
+        for answer in calls:
+            ray.cancel(answer)
+        deliveries = {}
+        deadline = time.monotonic() + CLOSING_SECONDS
+        for call in calls.values():
+            answer = self.actors[call.slot].salvage.remote(call.number)
+            # Where nothing comes back, the ticket's whole reservation stands.
+            with suppress(RayError):
+                patience = max(deadline - time.monotonic(), 0.1)
+                deliveries[call.ticket] = pickle.loads(ray.get(answer, timeout=patience))
+        return deliveries
+
+    def close(self) -> None:
+        opened = [actor for slot, actor in enumerate(self.actors) if slot not in self._unproven]
+        try:
+            closing = [actor.close.remote() for actor in opened]
+            ray.wait(closing, num_returns=max(len(closing), 1), timeout=CLOSING_SECONDS)
+        finally:
+            for actor in self.actors:
+                ray.kill(actor)
+
+    def _start(self, slot: int) -> Any:
+        actor = ray.remote(RolloutActor).options(**self._placement.worker_options(slot))
+        return actor.remote(self._parcel, self._placement.worker_threads)
+
+    def _replace(self, slot: int) -> None:
+        # The old one must be gone first: it may hold the only robot.
+        ray.kill(self.actors[slot])
+        with suppress(RayError):
+            ray.get(self.actors[slot].ready.remote(), timeout=CLOSING_SECONDS)
+        self.actors[slot] = self._start(slot)
+        self.actors[slot].use_policies.remote(self._policies)
+        self._unproven.add(slot)
+
+    def _ready(self, slot: int) -> Any:
+        """The slot's actor, once it has started. If it died meanwhile, its next call says so."""
+        if slot in self._unproven:
+            with suppress(RayActorError):
+                self._placement.wait_for(self.actors[slot].ready.remote(), "a rollout actor")
+            self._unproven.remove(slot)
+        return self.actors[slot]
+
+
+class ActorPool:
+    """One of the actors' environments. Pools share their actors, so one collects at a time."""
+
+    def __init__(
+        self,
+        actors: RolloutActors,
+        name: str,
+        role: Role,
+        observations: ObservationLayout,
+        actions: ActionSpec,
+    ) -> None:
+        self._actors, self._name = actors, name
+        self.role, self.observations, self.actions = role, observations, actions
+        self.size = len(actors.actors)
+
+    def submit(self, ticket: int, work: Work) -> None:
+        self._actors.submit(ticket, self._name, work)
+
+    def wait(self) -> tuple[int, Delivery]:
+        return self._actors.wait()
+
+    def recall(self) -> dict[int, Delivery]:
+        return self._actors.recall()

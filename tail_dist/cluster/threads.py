@@ -1,0 +1,41 @@
+"""Keeping numerical libraries to the CPUs and the GPU that a process was given."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from threadpoolctl import threadpool_limits
+
+from tail_dist.cluster.embedded import environment_with, usable_cpus
+from tail_dist.cluster.settings import ClusterSettings
+
+MOST_LEARNER_THREADS = 4
+"""The learner's networks are small, and gain nothing from more."""
+
+
+def learner_threads(settings: ClusterSettings) -> int:
+    """The same for any number of workers, since the result's rounding depends on it."""
+    if settings.learner_cpus is not None:
+        return max(int(settings.learner_cpus), 1)
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return max(int(asked), 1) if asked.isdecimal() else min(usable_cpus(), MOST_LEARNER_THREADS)
+
+
+@contextmanager
+def threads_limited(count: int) -> Iterator[None]:
+    """Holds for the libraries that are loaded already, and for those that load in the block."""
+    variables = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+    with ExitStack() as stack:
+        stack.enter_context(environment_with(dict.fromkeys(variables, str(count))))
+        if torch := sys.modules.get("torch"):
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(count)
+        stack.enter_context(threadpool_limits(count))
+        yield
+
+
+def best_device(gpus: float | None) -> str:
+    import torch
+
+    return "cuda" if gpus != 0 and torch.cuda.is_available() else "cpu"

@@ -1,0 +1,87 @@
+"""What runs a domain's episodes: this process here, or actors in `cluster`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import gymnasium as gym
+
+from tail_dist.episodes import ActionSpec, Episode, ObservationLayout
+from tail_dist.errors import TailDistError
+from tail_dist.rollout.requests import EpisodeRequest
+from tail_dist.rollout.runner import EnvironmentFault, Role, Runner
+
+Environments = Mapping[str, tuple[Callable[[], gym.Env], Role]]
+"""Each environment's factory and role, by name."""
+Work = Sequence[Sequence[EpisodeRequest]]
+"""Batches that one worker runs in turn."""
+
+
+class WorkerLost(TailDistError):
+    """A worker died or hung, and has been replaced."""
+
+
+@dataclass
+class Delivery:
+    """What came of some work. After an error, the last episode may be unfinished."""
+
+    episodes: list[Episode] = field(default_factory=list)
+    lost: int = 0
+    """The most steps that may have been taken besides the episodes' own."""
+    error: BaseException | None = None
+
+
+class Pool(Protocol):
+    role: Role
+    observations: ObservationLayout
+    actions: ActionSpec
+    size: int
+    """How many tickets may be out at once."""
+
+    def submit(self, ticket: int, work: Work) -> None: ...
+
+    def wait(self) -> tuple[int, Delivery]:
+        """The next ticket to come back."""
+        ...
+
+    def recall(self) -> dict[int, Delivery]:
+        """Stop the work that is out, and give what can be saved of it."""
+        ...
+
+
+def steps_of(work: Work) -> int:
+    return sum(request.max_steps for batch in work for request in batch)
+
+
+def deliver(runner: Runner, work: Work) -> Delivery:
+    episodes: list[Episode] = []
+    for batch in work:
+        try:
+            episodes += runner.run(batch)
+        except EnvironmentFault as fault:
+            # The step that failed is in no episode, but the environment may have taken it.
+            return Delivery(episodes + fault.episodes, len(fault.episodes), fault)
+        except BaseException as error:
+            return Delivery(episodes, steps_of([batch]), error)
+    return Delivery(episodes)
+
+
+class LocalPool:
+    size = 1
+
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+        self.role = runner.role
+        self.observations, self.actions = runner.observations, runner.actions
+        self._waiting: dict[int, Work] = {}
+
+    def submit(self, ticket: int, work: Work) -> None:
+        self._waiting[ticket] = work
+
+    def wait(self) -> tuple[int, Delivery]:
+        ticket, work = self._waiting.popitem()
+        return ticket, deliver(self._runner, work)
+
+    def recall(self) -> dict[int, Delivery]:
+        unstarted, self._waiting = self._waiting, {}
+        return {ticket: Delivery() for ticket in unstarted}

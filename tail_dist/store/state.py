@@ -1,0 +1,113 @@
+"""A run's life: whether a folder may be used, and how the run in it ended."""
+
+import time
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from enum import StrEnum
+from typing import Any
+
+from tail_dist.errors import InputError
+from tail_dist.store.folder import (
+    CONTENTS,
+    EPISODES,
+    METRICS,
+    RESULT,
+    STATE,
+    RunFolder,
+)
+
+FREE_TO_CHANGE = ("out", "resume", "workers", "cluster", "cache", "tracking", "progress")
+"""Top-level keys that do not bear on the result."""
+ADVICE = "Choose another with out=FOLDER"
+
+
+class Status(StrEnum):
+    """MLflow's names. FINISHED says that there is a verdict, whichever it is."""
+
+    RUNNING = "RUNNING"
+    FINISHED = "FINISHED"
+    FAILED = "FAILED"
+    KILLED = "KILLED"
+
+
+def flattened(data: Any, prefix: str = "") -> dict[str, Any]:
+    """Nested settings under dotted keys, as overrides spell them."""
+    if isinstance(data, list) and data and all(isinstance(item, Mapping) for item in data):
+        data = dict(enumerate(data))
+    if not isinstance(data, Mapping):
+        return {prefix.removesuffix("."): data}
+    return {
+        key: value
+        for name, part in data.items()
+        for key, value in flattened(part, f"{prefix}{name}.").items()
+    }
+
+
+def parameters_of(config: Mapping[str, Any]) -> dict[str, Any]:
+    return flattened({key: config[key] for key in config if key not in FREE_TO_CHANGE})
+
+
+def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    return [key for key in {**before, **now} if before.get(key) != now.get(key)]
+
+
+def check_free(folder: RunFolder, kind: str) -> None:
+    """Refuse a folder whose files are the user's own, or those of another kind of job."""
+    if state := folder.read(STATE):
+        if state["kind"] != kind:
+            raise InputError(f"{folder.location} holds a {state['kind']}. {ADVICE}.")
+    elif taken := [name for name in CONTENTS if (folder.path / name).exists()]:
+        raise InputError(
+            f"{folder.location} is not a run folder, and a {kind} would overwrite its {taken[0]}. "
+            f"{ADVICE}."
+        )
+
+
+def check_usable(folder: RunFolder, parameters: Mapping[str, Any], resume: bool) -> None:
+    """Refuse to overwrite a result, or to mix one target's episodes with another's."""
+    check_free(folder, "run")
+    if (state := folder.read(STATE)) is None:
+        return
+    is_finished = (folder.path / RESULT).exists()
+    if not is_finished and not any(folder.path.glob(f"{EPISODES}/*.json")):
+        return
+    changed = differences(state["parameters"], parameters)
+    if other_target := [key for key in changed if key.partition(".")[0] == "target"]:
+        raise InputError(
+            f"The run folder {folder.location} holds a run on another target "
+            f"(it differs in {', '.join(other_target)}). {ADVICE}."
+        )
+    if not resume and (is_finished or changed):
+        held = "a finished run" if is_finished else f"a run with another {', '.join(changed)}"
+        raise InputError(
+            f"The run folder {folder.location} already holds {held}. {ADVICE}, "
+            "or pass resume=true to build on its episodes if the target is as it was."
+        )
+
+
+@contextmanager
+def running(
+    folder: RunFolder, kind: str, experiment: str, parameters: Mapping[str, Any]
+) -> Iterator[None]:
+    """Keep `run.json` true to what happens in the block. A resumed run keeps its id."""
+    earlier = folder.read(STATE) or {"id": uuid.uuid4().hex, "started": time.time()}
+    state = {
+        "kind": kind,
+        "id": earlier["id"],
+        "location": folder.location,
+        "experiment": experiment,
+        "started": earlier["started"],
+        "parameters": parameters,
+    }
+    folder.write(STATE, state | {"status": Status.RUNNING})
+    try:
+        try:
+            yield
+        finally:
+            folder.publish(folder.path / METRICS)
+    except BaseException as error:
+        status = Status.FAILED if isinstance(error, Exception) else Status.KILLED
+        folder.write(STATE, state | {"status": status, "ended": time.time(), "error": str(error)})
+        raise
+    folder.write(STATE, state | {"status": Status.FINISHED, "ended": time.time()})
