@@ -1,6 +1,6 @@
 """Times the DTW cost matrix beside its peers, and prints ratios, cells a second and peak memory.
 
-    python -m benchmarks.dtw [speed] [memory] [gpu]
+    python -m benchmarks.dtw [peers] [threads] [memory] [gpu] [--threads N]
 
 It needs Linux, NumPy, numba and torch, and Triton for the GPU. A peer that is not installed is
 named and left out. Every library runs in a process of its own, on the same CPUs and series.
@@ -24,8 +24,8 @@ from typing import Any
 import numpy as np
 
 OURS = "tail-dist"
-THREADS = (1, 2)
-LEAST_REPEATS, LEAST_SECONDS = 3, 1.0
+SECONDS_A_TIMING = 1.5  # Calls are repeated for this long, and the quickest counts.
+GPU_REPEATS = 3
 
 
 @dataclass(frozen=True)
@@ -103,38 +103,38 @@ def prepare_aeon(xs: list, ys: list, threads: int) -> Callable[[], Any]:
     from aeon.distances import dtw_pairwise_distance
 
     x, y = ([np.ascontiguousarray(one.T) for one in side] for side in (xs, ys))
+    if len({len(one) for one in xs + ys}) == 1:
+        x, y = np.stack(x), np.stack(y)
     return lambda: dtw_pairwise_distance(x, y, n_jobs=threads)
 
 
 PEERS = {"tslearn": prepare_tslearn, "dtaidistance": prepare_dtaidistance, "aeon": prepare_aeon}
 
 
-def report_speed() -> None:
+def report_peers(threads: int) -> None:
     peers = {name: prepare for name, prepare in PEERS.items() if find_spec(name)}
-    print(
-        "Peers:",
-        ", ".join(
-            f"{name} {version(name) if name in peers else 'not installed'}" for name in PEERS
-        ),
-    )
+    versions = (f"{name} {version(name) if name in peers else 'not installed'}" for name in PEERS)
+    print(f"\nBeside {', '.join(versions)}; threads: {threads}")
     timings = {
-        (name, threads): isolated(threads, time_cases, prepare, SPEED_CASES, threads)
+        name: isolated(threads, time_cases, prepare, SPEED_CASES, threads)
         for name, prepare in {OURS: prepare_ours, **peers}.items()
-        for threads in THREADS
     }
     for index, case in enumerate(SPEED_CASES):
-        print(f"\n{case} (pairs × steps × channels)")
-        rates = {key: found[index].rate for key, found in timings.items()}
-        for threads in THREADS:
-            for name in (OURS, *peers):
-                print(f"  {name:13} threads: {threads} {timings[name, threads][index].row()}")
-            if peers:
-                fastest = max(peers, key=lambda name: rates[name, threads])
-                ratio = rates[OURS, threads] / rates[fastest, threads]
-                print(f"  => {ratio:.1f}× {fastest}, the fastest peer")
-        print(f"  => two threads give {rates[OURS, 2] / rates[OURS, 1]:.2f}× one")
-    peaks = (f"{name} {timings[name, 2][-1].peak()}" for name in (OURS, *peers))
-    print("\nPeak memory over all cases, on two threads:", ", ".join(peaks))
+        print(f"{case} (pairs × steps × channels)")
+        for name, found in timings.items():
+            print(f"  {name:13} {found[index].row()}")
+        if peers:
+            rate, fastest = max((timings[name][index].rate, name) for name in peers)
+            print(f"  => {timings[OURS][index].rate / rate:.1f}× {fastest}, the fastest peer")
+    peaks = (f"{name} {found[-1].peak()}" for name, found in timings.items())
+    print("Peak memory over all cases:", ", ".join(peaks))
+
+
+def report_threads() -> None:
+    print("\nTwo threads against one, which needs two idle CPUs")
+    one, two = (isolated(count, time_cases, prepare_ours, SPEED_CASES, count) for count in (1, 2))
+    for case, alone, shared in zip(SPEED_CASES, one, two, strict=True):
+        print(f"  {case!s:20} {shared.row()} => {shared.rate / alone.rate:.2f}× one thread")
 
 
 def report_memory() -> None:
@@ -161,7 +161,7 @@ def compare_devices(case: Case, device: str) -> None:
     print(f"  against the CPU: costs {value_error:.1e}, gradient {gradient_error:.1e} relative")
     if not (value_error < 1e-4 and gradient_error < 1e-2):  # Near ties may take another path.
         raise SystemExit("The GPU's results are wrong, so it was not timed.")
-    runs = [time_both_passes(case, device) for _ in range(LEAST_REPEATS)]
+    runs = [time_both_passes(case, device) for _ in range(GPU_REPEATS)]
     forward, backward = (max(side, key=lambda run: run.rate) for side in zip(*runs, strict=True))
     print(f"  GPU forward              {forward.row()}, {forward.peak()}")
     print(f"  GPU backward             {backward.row()}, {backward.peak()}")
@@ -176,10 +176,13 @@ def compare_devices(case: Case, device: str) -> None:
 
 
 def time_cases(prepare: Callable, cases: list[Case], threads: int) -> list[Timing]:
+    # One thread is timed by its CPU time, so that other programs do not bend the ratios.
+    clock = time.process_time if threads == 1 else time.perf_counter
     timings = []
     for case in cases:
+        prepare(*replace(case, count=2).series(), threads)()  # Compiles what it needs.
         xs, ys = case.series()
-        timings.append(best_timing(prepare(xs, ys, threads), cells_of(xs, ys), "cpu"))
+        timings.append(best_timing(prepare(xs, ys, threads), cells_of(xs, ys), "cpu", clock))
     return timings
 
 
@@ -199,6 +202,7 @@ def time_pysdtw(case: Case, device: str) -> Timing:
 
     x, y = torch.randn(2, PYSDTW_PAIRS, case.longest, case.dim, device=device).cumsum(2)
     soft_dtw = pysdtw.SoftDTW(gamma=1.0, use_cuda=device == "cuda")
+    soft_dtw(x, y)  # Compiles its kernel.
     return best_timing(lambda: soft_dtw(x, y), PYSDTW_PAIRS * case.longest**2, device)
 
 
@@ -231,27 +235,30 @@ def cells_of(xs: list, ys: list) -> int:
     return sum(map(len, xs)) * sum(map(len, ys))
 
 
-def best_timing(call: Callable[[], Any], cells: int, device: str) -> Timing:
-    """The quickest of several calls, which leaves out the one that compiles."""
-    runs = [measure(call, cells, device)[1]]
-    while len(runs) < LEAST_REPEATS or sum(run.seconds for run in runs[1:]) < LEAST_SECONDS:
-        runs.append(measure(call, cells, device)[1])
+def best_timing(
+    call: Callable[[], Any], cells: int, device: str, clock: Callable[[], float] = time.perf_counter
+) -> Timing:
+    runs: list[Timing] = []
+    while sum(run.seconds for run in runs) < SECONDS_A_TIMING:
+        runs.append(measure(call, cells, device, clock)[1])
     return min(runs, key=lambda run: run.seconds)
 
 
-def measure(call: Callable[[], Any], cells: int, device: str) -> tuple[Any, Timing]:
+def measure(
+    call: Callable[[], Any], cells: int, device: str, clock: Callable[[], float] = time.perf_counter
+) -> tuple[Any, Timing]:
     """One call. The peak is the process's so far, imports included, or the call's on a GPU."""
     if device == "cuda":
         from torch import cuda
 
         cuda.synchronize()
         cuda.reset_peak_memory_stats()
-        start, result = time.perf_counter(), call()
+        start, result = clock(), call()
         cuda.synchronize()
-        return result, Timing(time.perf_counter() - start, cells, cuda.max_memory_allocated())
-    start, result = time.perf_counter(), call()
-    seconds = time.perf_counter() - start
-    return result, Timing(seconds, cells, 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+        return result, Timing(clock() - start, cells, cuda.max_memory_allocated())
+    start, result = clock(), call()
+    seconds, kilobytes = clock() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return result, Timing(seconds, cells, 1024 * kilobytes)
 
 
 def isolated(threads: int, function: Callable, *arguments: Any) -> Any:
@@ -262,20 +269,28 @@ def isolated(threads: int, function: Callable, *arguments: Any) -> Any:
         return pool.submit(function, *arguments).result()
 
 
-PARTS = {"speed": report_speed, "memory": report_memory, "gpu": report_gpu}
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)} (default: all)")
-    parts = parser.parse_args().parts or list(PARTS)
-    if unknown := [part for part in parts if part not in PARTS]:
-        parser.error(f"unknown part {unknown[0]!r}: choose from {', '.join(PARTS)}")
+    parser.add_argument(
+        "parts", nargs="*", help="any of peers, threads, memory, gpu (default: all)"
+    )
+    parser.add_argument("--threads", type=int, default=1, help="for the peers and us (default: 1)")
+    options = parser.parse_args()
+    parts = {
+        "peers": lambda: report_peers(options.threads),
+        "threads": report_threads,
+        "memory": report_memory,
+        "gpu": report_gpu,
+    }
+    if unknown := [part for part in options.parts if part not in parts]:
+        parser.error(f"unknown part {unknown[0]!r}: choose from {', '.join(parts)}")
+    cpus = len(os.sched_getaffinity(0))
+    if not 1 <= options.threads <= cpus:
+        parser.error(f"--threads must be from 1 to {cpus}, the CPUs that this process may use")
     models = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    name = models[0] if models else platform.machine()
-    print(f"{name}, {len(os.sched_getaffinity(0))} CPUs, numba {version('numba')}")
-    for part in parts:
-        PARTS[part]()
+    print(f"{models[0] if models else platform.machine()}, {cpus} CPUs, numba {version('numba')}")
+    for part in options.parts or parts:
+        parts[part]()
 
 
 if __name__ == "__main__":
