@@ -67,6 +67,7 @@ SAVED = {
     "text labels": CLEAN.replace("\n0,", "\nb,").replace("\n1,", "\na,"),
     "labels as floats": CLEAN.replace("\n1,3", "\n1.0,3"),
     "counted from 1": lines("episode,obs_1,obs_2,action_1", *ROWS),
+    "units": lines(HEADER, "-,m/s2,1/s,N m", *ROWS),
     "minus signs": CLEAN.replace("-", "−"),
     "repeated header": lines(HEADER, *ROWS[:3], HEADER, *ROWS[3:]),
     "notes": lines(*column("notes", ["", '"a,\nb"', "1,5".join('""'), "", "x"])),
@@ -102,6 +103,7 @@ def test_the_same_as_a_clean_one(form, read):
         (CLEAN + ROWS[0], "One episode is in row 4 and row 7"),
         (lines(*column("step", "01101")), "row 3 and row 4, at the same step"),
         (lines(HEADER, ROWS[0], ROWS[3]), "no steps"),
+        (CLEAN + "Total", "Row 7 has 1 cells"),
         (HEADER, "no rows"),
         ("", "empty"),
     ],
@@ -115,6 +117,11 @@ def test_the_cause_is_named(text, message, read):
 def test_other_encodings_are_refused(encoding, read):
     with pytest.raises(InputError, match="Save it as CSV in UTF-8"):
         read("Essai réel\n" * (encoding == "cp1252") + CLEAN, encoding)
+
+
+@pytest.mark.parametrize("cell", ["-1,234,567.5", "-1.234.567,5", "-1\u00a0234\u00a0567,5"])
+def test_thousands_separators_that_are_not_ambiguous(cell, read):
+    assert values(read(f"episode;obs;action\n0;{cell};1\n0;2;\n")) == [([[-1234567.5], [2]], [1])]
 
 
 def test_obs_10_comes_after_obs_9(read):

@@ -112,9 +112,9 @@ def _numbered(headers: list[str], stem: str) -> list[int]:
             if first != at:
                 raise _twice(headers, [first, at])
     numbers = sorted(by_number)
-    for expected, number in enumerate(numbers, 0 if 0 in by_number else 1):
-        if number != expected:
-            raise InputError(f"It has the column {stem}_{number}, but no {stem}_{expected}.")
+    for expected, found in enumerate(numbers, 0 if 0 in by_number else 1):
+        if found != expected:
+            raise InputError(f"It has the column {stem}_{found}, but no {stem}_{expected}.")
     return [by_number[number] for number in numbers]
 
 

@@ -32,6 +32,10 @@ WORDS = {"true": "1", "false": "0"} | dict.fromkeys(
 )
 NOT_TEXT = "It is not UTF-8 text. Save it as CSV in UTF-8."
 MAYBE_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")
+GROUPED = re.compile(
+    r"^[-+−]?[1-9]\d{0,2}(?:((?:,\d{3})+)\.\d+|((?:\.\d{3})+),\d+|((?:[\s'’]\d{3})+)(?:[.,]\d+)?)$"
+)
+"""Thousands separators that cannot be anything else: 1,234.5 or 1.234,5 or 1 234."""
 
 
 def read(path: Path, settings: ColumnSettings) -> Recording:
@@ -116,15 +120,21 @@ def _rows(
         if count != width:
             cells += [""] * (width - count)
             # A short row may have lost any of its cells, unless it just stops before the actions.
-            is_final = not any(cells[at].strip() for at in selection.actions)
+            has_actions = any(cells[at].strip() for at in selection.actions)
+            is_final = count > max(selection.observations, default=width) and not has_actions
             if any(map(str.strip, cells[width:])) or (count < width and not is_final):
                 raise InputError(
                     f"Row {number} has {count} cells, and the header has {width}."
                     + " Decimal commas need semicolons between the cells." * (count > width)
                 )
             del cells[width:]
-        if cells[probe].strip() != headers[probe]:  # Joined logs repeat their header.
+        is_repeated_header = cells[probe].strip() == headers[probe]  # As in logs that were joined.
+        if not is_repeated_header and not (number == header_line + 1 and _are_units(cells)):
             yield number, cells
+
+
+def _are_units(cells: Sequence[str]) -> bool:
+    return not any(re.match(r"\s*[-+−]?[.,]?\d(?!/)", cell) for cell in cells)
 
 
 def _read_body(rows: Iterator[tuple[int, list[str]]], selection: Selection) -> Table:
@@ -134,6 +144,7 @@ def _read_body(rows: Iterator[tuple[int, list[str]]], selection: Selection) -> T
     while chunk := list(islice(rows, max(1, CHUNK_CELLS // len(selection.headers)))):
         chunk_numbers, cells = zip(*chunk, strict=True)
         numbers.extend(chunk_numbers)
+        check_size(len(numbers), len(selection.observations))
         by_column = list(zip(*cells, strict=True))
         for position, column in values.items():
             if position == episode:
@@ -157,6 +168,11 @@ def _numbers_if_all_are(labels: np.ndarray) -> np.ndarray:
     return labels if (np.abs(numbers) >= 2**53).any() else numbers
 
 
+def _ungrouped(number: re.Match[str]) -> str:
+    separator = next(filter(None, number.groups()))[0]
+    return number[0].replace(separator, "")
+
+
 class _NumberParser:
     """Reads a comma as a decimal mark, and notes what it takes to be sure of that."""
 
@@ -169,11 +185,14 @@ class _NumberParser:
             return f"row {rows[at]}, column {header!r} holds {cells[at][:40]!r}"
 
         text = "".join(cells)
+        if not text.isascii() or any(mark in text for mark in ", '"):
+            cells = [GROUPED.sub(_ungrouped, cell.strip()) for cell in cells]
+            text = "".join(cells)
         for mark in ".,":
             if mark in text and mark not in self.first_with:
                 self.first_with[mark] = place(next(at for at, c in enumerate(cells) if mark in c))
         if "," in text and not self.comma_is_decimal:
-            with_comma = (cell.strip() for cell in cells if "," in cell)
+            with_comma = (cell for cell in cells if "," in cell)
             self.comma_is_decimal = not all(map(MAYBE_THOUSANDS.fullmatch, with_comma))
         try:
             return np.array([cell or "nan" for cell in cells], dtype=np.float64)
@@ -184,10 +203,7 @@ class _NumberParser:
             try:
                 values[at] = float(WORDS.get(cell, cell))
             except ValueError:
-                raise InputError(
-                    f"In {place(at)}, which is not a plain number without units or thousands "
-                    "separators."
-                ) from None
+                raise InputError(f"In {place(at)}, which is not a plain number.") from None
         return values
 
     def check_marks(self) -> None:

@@ -28,6 +28,8 @@ from tail_dist.episodes.spaces import ActionSpec, Field, ObservationLayout
 from tail_dist.episodes.stored import check_version
 from tail_dist.errors import InputError
 
+BATCH = 50
+
 
 def read(path: Path, settings: ColumnSettings) -> Recording:
     folder = path.parent if path.is_file() else path
@@ -48,7 +50,7 @@ def read(path: Path, settings: ColumnSettings) -> Recording:
     check_size(metadata["total_steps"], layout.size)
 
     episodes = []
-    for stored in MinariStorage.read(folder).get_episodes(range(metadata["total_episodes"])):
+    for stored in _stored_episodes(folder, metadata["total_episodes"]):
         try:
             episode = Episode(
                 layout.flatten(stored["observations"]),
@@ -64,6 +66,13 @@ def read(path: Path, settings: ColumnSettings) -> Recording:
     if not episodes:
         raise InputError("It has no steps.")
     return Recording(episodes, layout, spec)
+
+
+def _stored_episodes(folder: Path, count: int) -> Iterator[dict[str, Any]]:
+    """In batches, since HDF5's cache of an open file grows with each episode and slows it down."""
+    storage = MinariStorage.read(folder)
+    for start in range(0, count, BATCH):
+        yield from storage.get_episodes(range(start, min(start + BATCH, count)))
 
 
 def write(path: Path, recording: Recording) -> None:

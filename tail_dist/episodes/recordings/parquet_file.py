@@ -82,20 +82,16 @@ def _read_table(files: list[Path], headers: list[str], selection: Selection) -> 
         name = f"row {row - (ends[at - 1] if at else 0)} (counting from 0)"
         return f"{name} of {files[at].parent.name}/{files[at].name}" if files[1:] else name
 
-    parts = []
-    for file in files:
-        with pq.ParquetFile(file) as opened:
-            parts.append(_flattened(opened.read(list(names.values()))))
-    table = pa.concat_tables(parts, promote_options="permissive")
     columns = {}
     for at, name in names.items():
         try:
-            if [at] == selection.of("episode") and not pa.types.is_primitive(table[name].type):
-                columns[at] = pc.fill_null(table[name].cast(pa.string()), "").to_numpy()
-            elif [at] == selection.of("episode"):
-                columns[at] = table[name].to_numpy()
+            column = _read_column(files, footers, name)
+            if [at] != selection.of("episode"):
+                columns[at] = _numbers(column.combine_chunks())
+            elif pa.types.is_primitive(column.type):
+                columns[at] = column.to_numpy()
             else:
-                columns[at] = _numbers(table[name].combine_chunks())
+                columns[at] = pc.fill_null(column.cast(pa.string()), "").to_numpy()
         except _RaggedLists as ragged:
             row, length, usual = ragged.args
             raise InputError(
@@ -104,6 +100,15 @@ def _read_table(files: list[Path], headers: list[str], selection: Selection) -> 
         except pa.ArrowException as error:
             raise InputError(f"Column {name!r} does not hold numbers: {error}") from error
     return Table(selection, columns, row_name)
+
+
+def _read_column(files: list[Path], footers: list[pq.FileMetaData], name: str) -> pa.ChunkedArray:
+    """One at a time, so that the decoder's buffers stay small."""
+    parts = []
+    for file, footer in zip(files, footers, strict=True):
+        with pq.ParquetFile(file, metadata=footer) as opened:
+            parts.append(_flattened(opened.read([name], use_threads=False)).select([name]))
+    return pa.concat_tables(parts, promote_options="permissive")[name]
 
 
 def _count_values(footer: pq.FileMetaData, names: set[str]) -> int:

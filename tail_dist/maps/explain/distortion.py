@@ -49,6 +49,8 @@ class Block:
 
 @dataclass(frozen=True, eq=False)
 class Distortion:
+    """Each source channel is in one link or one block, or else dead or undetermined."""
+
     links: list[Link]
     blocks: list[Block]
     dead: list[int]
@@ -105,9 +107,10 @@ def find_distortion(undo: UndoMap, findings: Findings) -> Distortion:
     else:
         parts = _separate_parts(affine.weight, known, deviation, findings)
 
+    target_mean = np.linalg.lstsq(affine.weight, mean - affine.bias, rcond=None)[0]
     links, blocks = [], []
     for sources, targets in parts:
-        matrix, offset = _inverse(affine, sources, targets, mean)
+        matrix, offset = _inverse(affine, sources, targets, target_mean)
         if len(sources) > 1 or len(targets) > 1:
             blocks.append(Block(sources, targets, matrix, offset, deviation[sources]))
             continue
@@ -132,17 +135,14 @@ def find_distortion(undo: UndoMap, findings: Findings) -> Distortion:
 
 
 def _inverse(
-    affine: AffineMap, sources: list[int], targets: list[int], mean: np.ndarray
+    affine: AffineMap, sources: list[int], targets: list[int], target_mean: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The matrix and offset that take these source channels to these target channels."""
     weight = affine.weight[np.ix_(sources, targets)]
     matrix = 1 / weight if weight.size == 1 else np.linalg.pinv(weight)
-    bias = affine.bias[sources]
     # The small weights that are left out still carry the other channels' means.
     others = np.delete(affine.weight[sources], targets, axis=1)
-    if others.any():
-        target_mean = np.linalg.lstsq(affine.weight, mean - affine.bias, rcond=None)[0]
-        bias = bias + others @ np.delete(target_mean, targets)
+    bias = affine.bias[sources] + others @ np.delete(target_mean, targets)
     return matrix, -matrix @ bias
 
 

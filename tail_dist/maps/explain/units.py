@@ -56,12 +56,11 @@ def _groups(links: Sequence[Link]) -> list[list[Link]]:
 
 def _agree(link: Link, leader: Link) -> bool:
     error = math.hypot(link.scale_error or 0, leader.scale_error or 0, familiar.MODEL_BIAS / 3)
+    if not _is_near(link.factor, leader.factor, error):
+        return False
     pivoted = replace(link, mean=link.mean - leader.mean)
     slack = math.hypot(_slack(pivoted, familiar.tolerance(leader.scale_error)), _slack(leader))
-    return (
-        _is_near(link.factor, leader.factor, error)
-        and abs(link.offset_for(leader.factor) - leader.offset) <= slack
-    )
+    return abs(link.offset_for(leader.factor) - leader.offset) <= slack
 
 
 def _pooled(values: Sequence[float], errors: Sequence[float | None]) -> tuple[float, float | None]:
