@@ -27,7 +27,7 @@ class UndoDistortion(gym.Wrapper, gym.utils.RecordConstructorArgs):
         )
         gym.Wrapper.__init__(self, env)
         self.undo = undo
-        self.observation_space, self.action_space = _source_spaces(
+        self.observation_space, self.action_space = source_spaces(
             undo, env.observation_space, env.action_space, observation_space
         )
 
@@ -52,7 +52,7 @@ class VectorUndoDistortion(gym.vector.VectorWrapper):
     ) -> None:
         super().__init__(env)
         self.undo = undo
-        self.single_observation_space, self.single_action_space = _source_spaces(
+        self.single_observation_space, self.single_action_space = source_spaces(
             undo, env.single_observation_space, env.single_action_space, observation_space
         )
         self.observation_space = batch_space(self.single_observation_space, env.num_envs)
@@ -76,7 +76,7 @@ class VectorUndoDistortion(gym.vector.VectorWrapper):
         return self.undo(observations), rewards, terminated, truncated, info
 
 
-def _source_spaces(
+def source_spaces(
     undo: UndoMap, observations: gym.Space, actions: gym.Space, declared: gym.Space | None
 ) -> tuple[gym.Space, gym.Space]:
     sides = [("takes", undo.target, "the environment gives", observations)]

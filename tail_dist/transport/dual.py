@@ -7,6 +7,7 @@ It equals exact transport with each entry of the N × M plan capped at α / (N M
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
@@ -57,7 +58,8 @@ class Dual:
         self.alpha = alpha
         generator = torch.Generator().manual_seed(seed)
         self._h, self._g = (potential(dim, generator).to(device) for _ in range(2))
-        weights = [*self._h.parameters(), *self._g.parameters()]
+        self._networks = torch.nn.ModuleList([self._h, self._g])
+        weights = self._networks.parameters()
         self._optimiser = torch.optim.Adam(weights, learning_rate, maximize=True, fused=True)
 
     def load(
@@ -86,3 +88,10 @@ class Dual:
         h = levelled(h, g, self._costs, self.alpha)
         shares = target_shares(h, g, self._costs, self.alpha)
         return h.mean() + shares.mean(), shares.detach()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"networks": self._networks.state_dict(), "optimiser": self._optimiser.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._networks.load_state_dict(state["networks"])
+        self._optimiser.load_state_dict(state["optimiser"])

@@ -1,9 +1,8 @@
 """Algorithm 1. The transport form and the adversarial form differ only in their critic."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from statistics import fmean
 
-import numpy as np
 import torch
 
 from tail_dist.errors import InputError
@@ -14,8 +13,11 @@ from tail_dist.methods.tail.learner import Learner
 from tail_dist.methods.tail.sampling import Sampler
 from tail_dist.methods.tail.schedule import Schedule
 from tail_dist.methods.tail.settings import AdversarialSettings, LoopSettings, TailSettings
+from tail_dist.methods.tail.snapshots import Snapshots
 from tail_dist.policies.protocol import DifferentiablePolicy, Policy
 
+FLOOR_ROUNDS = 20
+"""The first half warms the critic up."""
 MOST_CHANNELS = 2048
 """A dense map on more channels than this would fill the memory long before it was learned."""
 
@@ -47,32 +49,48 @@ def algorithm_1(
     """The numbers are the paper's lines. Each policy has its own critic, and all share the map."""
     _check(problem, settings)
     problem.reporter.phase("Matching the target's episodes to the source's")
-    rng, schedule = np.random.default_rng(problem.seed), Schedule(settings.patience)
-
-    sampler = Sampler(problem, settings, steps, rng)  # 1
-    learner = Learner(problem, settings, [each for pool in sampler.source for each in pool], rng)
-    critics = [new_critic(int(rng.integers(2**31))) for _ in learner.policies]  # 2
+    sampler = Sampler(problem, settings, steps)  # 1
+    learner = Learner(problem, settings, sampler.source)  # 2
+    critics = [new_critic(problem.seed + group) for group in range(len(sampler.source))]  # 2
+    schedule = Schedule(settings.patience, _floor(sampler, learner, new_critic, settings))
+    snapshots = Snapshots(problem.checkpoints, [sampler, learner, schedule, *critics])
+    snapshots.restore()
     while not (schedule.done or sampler.exhausted):  # 3
-        undo, pace = learner.undo(), schedule.pace(sampler.steps_left / sampler.budget)
-        samples = sampler.draw(undo, learner.learned_policy())  # 4
+        undo, pace = learner.undo(), schedule.pace(sampler.share_left)
+        samples = sampler.draw_target(undo, learner.learned_policy())  # 4
         losses, metrics = [], []
-        for policy, critic, episodes in zip(learner.policies, critics, samples, strict=True):
-            source, target = learner.batches(*episodes)
-            critic.compare(source, target)
+        for group, critic in enumerate(critics):
+            target = learner.mapped(samples[group])
+            critic.compare(learner.as_is(sampler.draw_source(group)), target)
             for _ in range(settings.critic_steps):  # 5
                 objective = critic.objective()  # 6
                 critic.ascend(objective)  # 7
             assessment = critic.assess()
-            losses.append(learner.loss(policy, target, assessment))
+            losses.append(learner.loss(group, target, assessment))
             metrics.append(assessment.metrics)
         learner.descend(torch.stack(losses).mean(), pace)  # 9 and 10
-        problem.reporter.metrics({**_means(metrics), "pace": pace}, undo)
-        schedule.observe(_means(metrics)["wasserstein"])
+        means = {name: fmean(each[name] for each in metrics) for name in metrics[0]}
+        problem.reporter.metrics({**means, "wasserstein_floor": schedule.floor, "pace": pace}, undo)
+        schedule.observe(means["wasserstein"])
+        snapshots.tick()
     return learner.undo(), learner.learned_policy()
 
 
-def _means(metrics: Sequence[Mapping[str, float]]) -> dict[str, float]:
-    return {name: fmean(values[name] for values in metrics) for name in metrics[0]}
+def _floor(
+    sampler: Sampler, learner: Learner, new_critic: Callable[[int], Critic], settings: LoopSettings
+) -> float:
+    """The distance that a perfect map would leave: that of the source to itself."""
+    distances = []
+    for group in range(len(sampler.source)):
+        critic = new_critic(group)
+        for round_ in range(FLOOR_ROUNDS):
+            sides = sampler.draw_source(group), sampler.draw_stand_in(group)
+            critic.compare(*map(learner.as_is, sides))
+            for _ in range(settings.critic_steps):
+                critic.ascend(critic.objective())
+            if round_ >= FLOOR_ROUNDS // 2:
+                distances.append(critic.assess().metrics["wasserstein"])
+    return fmean(distances)
 
 
 def _check(problem: Problem, settings: LoopSettings) -> None:

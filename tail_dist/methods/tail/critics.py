@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from torch import nn
 
 from tail_dist.episodes import ActionSpec, Episode
 from tail_dist.methods.tail.settings import AdversarialSettings, TailSettings
+from tail_dist.methods.tail.snapshots import Stateful
 from tail_dist.methods.tail.trainable import Scaling
 from tail_dist.transport.costs import make_cost
 from tail_dist.transport.dual import Dual
@@ -64,7 +65,7 @@ class Assessment:
     metrics: dict[str, float]
 
 
-class Critic(Protocol):
+class Critic(Stateful, Protocol):
     def compare(self, source: Batch, target: Batch) -> None:
         """Take up a new pair of batches."""
 
@@ -143,6 +144,17 @@ class Discriminator:
         metrics = {**self._gauge.assess().metrics, "jensen_shannon": divergence}
         return Assessment(logits.mean(), blame, metrics)
 
+    def state_dict(self) -> dict[str, Any]:
+        parts = [part.state_dict() for part in (self._logit, self._optimiser, self._gauge)]
+        return {"parts": parts, "noise": self._noise.get_state()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        network, optimiser, gauge = state["parts"]
+        self._logit.load_state_dict(network)
+        self._optimiser.load_state_dict(optimiser)
+        self._gauge.load_state_dict(gauge)
+        self._noise.set_state(state["noise"])
+
     def _pairs(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
         channels, actions = batch.steps()
         states = batch.scaling.standardise(channels)
@@ -156,5 +168,5 @@ class Discriminator:
 
     def _to_go(self, values: torch.Tensor) -> torch.Tensor:
         """(T,) -> (T,) the discounted sums from each step on."""
-        times = torch.arange(len(values), device=values.device)
+        times = torch.arange(len(values)).to(values)
         return (self._settings.discount ** (times - times[:, None]).abs()).triu() @ values

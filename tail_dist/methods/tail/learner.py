@@ -1,7 +1,7 @@
 """Lines 2, 9 and 10 of Algorithm 1: the map, the learned policy, and their gradient."""
 
-import copy
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,56 +10,62 @@ from tail_dist.episodes import Episode
 from tail_dist.errors import InputError, TailDistError
 from tail_dist.maps import AffineMap, Transform, UndoMap
 from tail_dist.methods.problem import Problem
-from tail_dist.methods.tail.cloning import LearnedPolicy, clone_policy
+from tail_dist.methods.tail.cloning import TrainablePolicy, trainable_clone
 from tail_dist.methods.tail.critics import Assessment, Batch
 from tail_dist.methods.tail.settings import LoopSettings
 from tail_dist.methods.tail.trainable import Scaling, TrainableMap, trainable, with_network
 from tail_dist.policies.protocol import DifferentiablePolicy, Policy
+
+# The gradient shrinks tenfold as the policy recovers, so Adam's memory of its size is short.
+ADAM_BETAS = (0.8, 0.95)
+EXPLORATION = 0.3
+"""The learned policy starts this noisy, and line 10 sharpens it.
+
+An exact clone of narrow demonstrations would get stuck as a narrow policy does.
+"""
 
 
 class Learner:
     """Holds u, from the identity on, and μ where it has to be learned from demonstrations."""
 
     def __init__(
-        self,
-        problem: Problem,
-        settings: LoopSettings,
-        source: Sequence[Episode],
-        rng: np.random.Generator,
+        self, problem: Problem, settings: LoopSettings, source: Sequence[Sequence[Episode]]
     ) -> None:
-        self._problem, self._settings, self._rng = problem, settings, rng
-        self._scaling = Scaling.of(source)
+        self._problem, self._settings = problem, settings
+        self._scaling = Scaling.of([episode for group in source for episode in group])
         sizes = problem.source.observations.size, problem.target.observations.size
         self._start = AffineMap(np.eye(*sizes), np.zeros(sizes[0]))
         self._map: TrainableMap | None = None
-        self._learned: LearnedPolicy | None = None
-        self.policies: Sequence[Policy] = problem.policies
+        self._learned: TrainablePolicy | None = None
         if not problem.policies:
-            cloned = clone_policy(problem.source.recorded, problem.source.actions, problem.seed)
+            demonstrations, actions = problem.source.recorded, problem.source.actions
+            cloned = trainable_clone(demonstrations, actions, problem.seed, EXPLORATION)
             self._learned = cloned.to(problem.device)
-            self.policies = [self._learned]
 
     def undo(self) -> UndoMap:
         return self._problem.undo_map(self._start if self._map is None else self._map.freeze())
 
-    def learned_policy(self) -> LearnedPolicy | None:
-        """A copy on the CPU, for rollouts."""
-        return None if self._learned is None else copy.deepcopy(self._learned).cpu()
+    def learned_policy(self) -> Policy | None:
+        return None if self._learned is None else self._learned.freeze()
 
-    def batches(self, source: Sequence[Episode], target: Sequence[Episode]) -> tuple[Batch, Batch]:
-        """The source's episodes τ, and the target's after the map, u(τ')."""
+    def as_is(self, source: Sequence[Episode]) -> Batch:
+        """The source's episodes, τ."""
+        return Batch.of(source, self._scaling, self._problem.device, None)
+
+    def mapped(self, target: Sequence[Episode]) -> Batch:
+        """The target's episodes after the map, u(τ')."""
         if self._map is None:
-            self._map = self._first_map(target)
-        scaling, device = self._scaling, self._problem.device
-        return Batch.of(source, scaling, device, None), Batch.of(target, scaling, device, self._map)
+            self._begin(self._target_scaling(target))
+        return Batch.of(target, self._scaling, self._problem.device, self._map)
 
-    def loss(self, policy: Policy, target: Batch, assessment: Assessment) -> torch.Tensor:
-        """A number whose gradient is that of the distance, less the weighted return."""
-        if not isinstance(policy, DifferentiablePolicy):
+    def loss(self, group: int, target: Batch, assessment: Assessment) -> torch.Tensor:
+        """A number whose gradient has the pathwise part and the score-function part."""
+        policy = self._problem.policies[group] if self._learned is None else self._learned
+        if not isinstance(policy, DifferentiablePolicy | TrainablePolicy):
             return assessment.distance
-        blame = assessment.blame
+        blame = self._settings.score_weight * assessment.blame
         if self._settings.reward_weight:
-            returns = blame.new_tensor(episode_returns(target.episodes))
+            returns = blame.new_tensor(_returns(target.episodes))
             blame = blame - self._settings.reward_weight * target.blame(returns)
         observations, actions = target.steps()
         log_probs = policy.log_prob(observations.float(), torch.tensor(actions).to(blame.device))
@@ -67,39 +73,52 @@ class Learner:
 
     def descend(self, loss: torch.Tensor, pace: float) -> None:
         """One step on the map, and on the policy if it is ours to learn."""
-        weights = [each for group in self._optimiser.param_groups for each in group["params"]]
+        groups = self._optimiser.param_groups
+        weights = [each for group in groups for each in group["params"]]
         self._optimiser.zero_grad()
         loss.backward(inputs=weights)
-        gradients = [each.grad for each in weights if each.grad is not None]
-        if not torch.nn.utils.get_total_norm(gradients).isfinite():
+        if not all(each.grad is None or each.grad.isfinite().all() for each in weights):
             raise TailDistError(
                 "The map's gradient is NaN or infinite. Check the policy's log-probabilities."
             )
-        for group in self._optimiser.param_groups:
-            group["lr"] = pace * group["full_rate"]
+        rates = self._settings.learning_rate, self._settings.policy_learning_rate
+        for group, rate in zip(groups, rates, strict=False):
+            group["lr"] = pace * rate
         self._optimiser.step()
 
-    def _first_map(self, target: Sequence[Episode]) -> TrainableMap:
-        """The map waits for the first episodes, which show the size of the target's channels."""
-        settings, inputs = self._settings, Scaling.of(target)
-        if len(inputs.mean) == len(self._scaling.mean):
-            # A failing policy may hardly move, which says little about the channels' range.
-            inputs = Scaling(inputs.mean, np.maximum(inputs.deviation, self._scaling.deviation))
+    def state_dict(self) -> dict[str, Any]:
+        return {"modules": self._modules.state_dict(), "optimiser": self._optimiser.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._begin(Scaling.uniform(self._problem.target.observations.size))
+        self._modules.load_state_dict(state["modules"])
+        self._optimiser.load_state_dict(state["optimiser"])
+
+    def _target_scaling(self, first: Sequence[Episode]) -> Scaling:
+        """What a failing policy's first episodes tell about the target's channels.
+
+        The map pivots about where episodes start, which does not depend on the policy. A policy
+        that fails may hardly move, so no channel counts as narrower than the source's.
+        """
+        starts = np.mean([episode.observations[0] for episode in first], axis=0)
+        deviation = Scaling.of(first).deviation
+        if len(deviation) == len(self._scaling.deviation):
+            deviation = np.maximum(deviation, self._scaling.deviation)
+        return Scaling(starts, deviation)
+
+    def _begin(self, inputs: Scaling) -> None:
+        family = self._settings.family
         start: Transform = self._start
-        if settings.family == "neural":
-            start = with_network(self._start, inputs, self._rng)
-        module = trainable(start, inputs, self._scaling, linear=settings.family == "linear")
-        module.to(self._problem.device)
-        groups = [{"params": module.parameters(), "full_rate": settings.learning_rate}]
-        if self._learned is not None:
-            rate = settings.policy_learning_rate
-            groups.append({"params": self._learned.parameters(), "full_rate": rate})
-        # The gradient shrinks tenfold as the policy recovers, so Adam's memory of its size is short.
-        self._optimiser = torch.optim.Adam(groups, betas=(0.8, 0.95))
-        return module
+        if family == "neural":
+            start = with_network(self._start, inputs, np.random.default_rng(self._problem.seed))
+        self._map = trainable(start, inputs, self._scaling, linear=family == "linear")
+        modules = [self._map] if self._learned is None else [self._map, self._learned]
+        self._modules = torch.nn.ModuleList(modules).to(self._problem.device)
+        groups = [{"params": module.parameters()} for module in modules]
+        self._optimiser = torch.optim.Adam(groups, betas=ADAM_BETAS)
 
 
-def episode_returns(episodes: Sequence[Episode]) -> list[float]:
+def _returns(episodes: Sequence[Episode]) -> list[float]:
     returns = [np.nan if each.rewards is None else float(each.rewards.sum()) for each in episodes]
     if not np.isfinite(returns).all():
         raise InputError("reward_weight needs the target's rewards, but it gave none, or NaN.")

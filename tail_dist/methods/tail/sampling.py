@@ -1,6 +1,7 @@
 """Lines 1 and 4 of Algorithm 1: episodes from both domains, in batches that fit the budget."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -24,11 +25,10 @@ DETOUR = 4
 class Sampler:
     """Each policy is a group of its own, compared with its own episodes in the source."""
 
-    def __init__(
-        self, problem: Problem, settings: LoopSettings, steps: int, rng: np.random.Generator
-    ) -> None:
-        self._problem, self._rng = problem, rng
-        self.budget = self.steps_left = min(steps, problem.target.steps_left())
+    def __init__(self, problem: Problem, settings: LoopSettings, steps: int) -> None:
+        self._problem, self._rng = problem, np.random.default_rng(problem.seed)
+        self._budget = min(steps, problem.target.steps_left())
+        self._reserved = problem.target.steps_left() - self._budget
         self._policies = max(len(problem.policies), 1)
         self._length = min(problem.horizon, settings.max_length)
         self._source_count = max(settings.episodes // self._policies, 2)
@@ -46,30 +46,44 @@ class Sampler:
     def exhausted(self) -> bool:
         return self._affordable() < 2
 
-    def draw(
-        self, undo: UndoMap, learned: Policy | None
-    ) -> list[tuple[list[Episode], list[Episode]]]:
-        """For each group, source episodes and new target episodes of the policy behind `undo`."""
+    @property
+    def share_left(self) -> float:
+        return self._steps_left() / self._budget
+
+    def draw_source(self, group: int) -> list[Episode]:
+        return choose(self.source[group], self._source_count, self._rng)
+
+    def draw_stand_in(self, group: int) -> list[Episode]:
+        """As many of the source's episodes as a batch of the target's has."""
+        return choose(self.source[group], self._count, self._rng)
+
+    def draw_target(self, undo: UndoMap, learned: Policy | None) -> list[list[Episode]]:
+        """For each group, new target episodes of its policy behind `undo`."""
         count = min(self._count, self._affordable())
         policies: Sequence[int | Policy] = range(self._policies) if learned is None else [learned]
         drives = [Drive(policy, undo, deterministic=False) for policy in policies]
         requests = [request for drive in drives for request in self._requests(drive, count)]
         episodes = self._problem.target.collect(requests)
-        self.steps_left -= sum(episode.steps for episode in episodes)
-        return [
-            (choose(pool, self._source_count, self._rng), episodes[at * count : (at + 1) * count])
-            for at, pool in enumerate(self.source)
-        ]
+        return [episodes[at : at + count] for at in range(0, len(episodes), count)]
+
+    def state_dict(self) -> dict[str, Any]:
+        return dict(self._rng.bit_generator.state)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._rng.bit_generator.state = state
+
+    def _steps_left(self) -> int:
+        return self._problem.target.steps_left() - self._reserved
 
     def _plan(self, length: int) -> None:
         """Give up episodes first, and then length, until a batch fits its share of the budget."""
-        share = self.budget // (LEAST_ITERATIONS * self._policies)
+        share = self._budget // (LEAST_ITERATIONS * self._policies)
         self._count = min(self._source_count, max(share // length, LEAST_EPISODES))
         length = min(length, max(share // self._count, LEAST_LENGTH))
-        self._length = max(min(length, self.budget // (2 * self._policies)), 1)
+        self._length = max(min(length, self._budget // (2 * self._policies)), 1)
 
     def _affordable(self) -> int:
-        return self.steps_left // (self._length * self._policies)
+        return self._steps_left() // (self._length * self._policies)
 
     def _source_episodes(self, count: int) -> list[Sequence[Episode]]:
         source = self._problem.source

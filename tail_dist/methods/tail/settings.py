@@ -26,12 +26,14 @@ class LoopSettings:
     learning_rate: float = 0.03
     """The map's, in standardised units."""
     critic_learning_rate: float = 0.003
-    policy_learning_rate: float = 0.003
+    policy_learning_rate: float = 0.0003
     """For line 10, where the policy is learned from demonstrations."""
-    patience: int = 20
+    patience: int = 50
     """Iterations without a lower distance before the learning rates fall."""
+    score_weight: float = 0.1
+    """The weight of the gradient's score-function part. At 1 the gradient is exact, but noisier."""
     reward_weight: float = 0.0
-    """The objective becomes distance - reward_weight · the target's mean return."""
+    """The objective becomes the distance less this times the target's mean return."""
 
     def __post_init__(self) -> None:
         if self.family not in get_args(Family):
@@ -41,7 +43,9 @@ class LoopSettings:
             if not isinstance(value, Integral) or value < least:
                 raise InputError(f"{name} must be a whole number, {least} or more, not {value!r}.")
         self._check_numbers("learning_rate", "critic_learning_rate")
-        self._check_numbers("policy_learning_rate", "reward_weight", allow_zero=True)
+        self._check_numbers(
+            "policy_learning_rate", "score_weight", "reward_weight", allow_zero=True
+        )
 
     def _check_numbers(self, *names: str, allow_zero: bool = False) -> None:
         for name in names:
@@ -70,6 +74,8 @@ class TailSettings(LoopSettings):
 
 @dataclass(frozen=True)
 class AdversarialSettings(LoopSettings):
+    patience: int = 100
+    score_weight: float = 1.0
     input_noise: float = 0.3
     """Noise on the states that the discriminator sees, in the source's deviations."""
     discount: float = 0.9

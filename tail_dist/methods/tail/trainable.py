@@ -101,13 +101,14 @@ class _Affine(_Line):
     def __init__(
         self, start: AffineMap, inputs: Scaling, outputs: Scaling, linear: bool = False
     ) -> None:
-        spread = np.hypot(inputs.mean, inputs.deviation) if linear else inputs.deviation
+        if linear:
+            inputs = Scaling(np.zeros_like(inputs.mean), np.hypot(inputs.mean, inputs.deviation))
         super().__init__(
             start_slope=start.weight,
             start_intercept=start.bias,
-            slope_unit=outputs.deviation[:, None] / spread,
+            slope_unit=outputs.deviation[:, None] / inputs.deviation,
             intercept_unit=outputs.deviation * (not linear),
-            pivot=inputs.mean * (not linear),
+            pivot=inputs.mean,
         )
 
     def forward(self, channels: torch.Tensor) -> torch.Tensor:
