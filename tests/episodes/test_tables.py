@@ -34,6 +34,7 @@ def column(name, values):
 @pytest.fixture
 def read(tmp_path, monkeypatch):
     monkeypatch.setattr(csv_file, "CHUNK_CELLS", 8)
+    monkeypatch.setattr("tail_dist.episodes.recordings.table.BLOCK_ROWS", 2)
 
     def read(text, encoding="utf-8", **columns):
         (tmp_path / "log.csv").write_bytes(text.encode(encoding))

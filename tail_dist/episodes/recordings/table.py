@@ -20,6 +20,7 @@ from tail_dist.episodes.spaces import ObservationLayout
 from tail_dist.episodes.stored import check_version
 from tail_dist.errors import InputError
 
+BLOCK_ROWS = 4096
 FLAGS = ("terminated", "truncated")
 NO_EPISODES = (
     "It has no column 'episode'. Name the column under `columns.episode` in the config, or set "
@@ -57,8 +58,14 @@ class Table:
     def stacked(self, positions: Sequence[int]) -> np.ndarray:
         """(rows, channels)"""
         parts = [self.columns[at].reshape(self.rows, -1) for at in positions]
-        check_size(self.rows, sum(part.shape[1] for part in parts))
-        return np.concatenate(parts, axis=1, dtype=np.float64)
+        width = sum(part.shape[1] for part in parts)
+        check_size(self.rows, width)
+        stacked = np.empty((self.rows, width))
+        # In blocks that fit the cache: at once, each column would sweep the whole of the result.
+        for start in range(0, self.rows, BLOCK_ROWS):
+            block = slice(start, start + BLOCK_ROWS)
+            np.concatenate([part[block] for part in parts], axis=1, out=stacked[block])
+        return stacked
 
     def require(self, positions: Sequence[int], excused: np.ndarray | None = None) -> None:
         """Report the first cell that holds no value, outside the excused rows."""
