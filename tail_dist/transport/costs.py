@@ -16,6 +16,7 @@ from tail_dist.transport.series import check_band, check_shapes
 from tail_dist.transport.trajectories import Trajectories
 
 COST_NAMES = ("dtw", "dtw-tslearn", "soft-dtw")
+OLDEST_TRITON = (3, 4)  # CUDA builds of torch bring their own, which may lack tuples.
 
 Array = np.ndarray | torch.Tensor
 
@@ -91,7 +92,11 @@ class Dtw(Cost):
 
 def runs_on_gpu(device: torch.device) -> bool:
     """Whether the Triton kernels serve this device. Any other's steps visit the CPU kernel."""
-    return device.type == "cuda" and find_spec("triton") is not None
+    if device.type != "cuda" or not find_spec("triton"):
+        return False
+    import triton
+
+    return tuple(map(int, triton.__version__.split(".")[:2])) >= OLDEST_TRITON
 
 
 class _PairByPair(Cost):

@@ -22,6 +22,8 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic, register_jitable
 
 LANES = 16  # One bit of a uint16 for each, in `turns`.
+# Nothing here allocates, and threads would contend for the reference counts of shared arrays.
+OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
 
 
 @functools.cache
@@ -31,7 +33,7 @@ def compiled(function: Callable[..., None], variant: str) -> Callable[..., None]
     # code, so each variant has an entry of its own.
     named = FunctionType(function.__code__, function.__globals__)
     named.__qualname__ = f"{function.__name__}_{variant}"
-    jit = functools.partial(numba.njit, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+    jit = functools.partial(numba.njit, nogil=True, no_cfunc_wrapper=True, **OPTIONS)
     try:
         return jit(cache=True)(named)
     except RuntimeError:  # Neither the package's folder nor the user's cache can be written.
@@ -106,7 +108,7 @@ def add_gradient(
                 j -= diagonal | (1 - upward)
 
 
-@register_jitable(_nrt=False)
+@register_jitable(**OPTIONS)
 def _pack(
     y: np.ndarray, starts: np.ndarray, members: np.ndarray, packed: np.ndarray, lengths: np.ndarray
 ) -> None:
@@ -126,7 +128,7 @@ def _pack(
                 packed[step, channel, lane] = series[step, channel]
 
 
-@register_jitable(_nrt=False, error_model="numpy", fastmath={"reassoc", "contract"})
+@register_jitable(fastmath={"reassoc", "contract"}, **OPTIONS)
 def _pull(x: np.ndarray, y: np.ndarray, weight: float, gradient: np.ndarray) -> None:
     """Adds the gradient of `weight * |x - y|` by x, which is taken as zero where they meet."""
     squared = 0.0
@@ -139,8 +141,7 @@ def _pull(x: np.ndarray, y: np.ndarray, weight: float, gradient: np.ndarray) -> 
             gradient[channel] += factor * (x[channel] - y[channel])
 
 
-@intrinsic
-def _fill_table(
+def _type_fill_table(
     _typing: Any, x: Any, packed: Any, lengths: Any, band: Any, row: Any, turns: Any, mirrored: Any
 ) -> Any:
     """Leaves the table's last row in `row[1:]` and, if asked, every cell's choice in `turns`."""
@@ -150,6 +151,9 @@ def _fill_table(
         return context.get_dummy_value()
 
     return types.void(x, packed, lengths, band, row, turns, types.boolean), generate
+
+
+_fill_table: Callable[..., None] = intrinsic(_type_fill_table)
 
 
 class _TableWriter:

@@ -9,7 +9,7 @@ Its spare rows are infinitely far from everything.
 """
 
 # Tuples grow as loops unroll, and Triton would read an annotation on one as a constant.
-# mypy: disable-error-code="assignment, misc, has-type"
+# mypy: disable-error-code="assignment, misc, has-type, var-annotated"
 
 import triton
 import triton.language as tl

@@ -75,9 +75,11 @@ def test_on_a_gpu():
     assert_same_as_cpu("cuda")
 
 
-def test_only_cuda_tensors_go_to_triton():
+def test_only_cuda_tensors_go_to_triton_and_only_if_it_is_new_enough(monkeypatch):
     devices = map(torch.device, ["cuda:1", "cpu", "mps"])
     assert [costs.runs_on_gpu(device) for device in devices] == [True, False, False]
+    monkeypatch.setattr(triton, "__version__", "3.2.0")
+    assert not costs.runs_on_gpu(torch.device("cuda"))
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="they are compiled for the real device")
@@ -93,7 +95,7 @@ def test_every_launch_compiles_for_an_h100(monkeypatch):
     def compile_only(kernel, grid):
         return lambda *values, **named: compiled.append(kernel.warmup(*values, grid=grid, **named))
 
-    monkeypatch.setattr(triton.runtime.driver, "_active", h100)
+    monkeypatch.setattr(triton.runtime.jit, "driver", SimpleNamespace(active=h100))
     monkeypatch.setattr(triton.JITFunction, "__getitem__", compile_only)
     monkeypatch.setattr(costs, "runs_on_gpu", lambda device: True)
     problem("cpu", [20], [20], dim=17, band=3, x_is_fixed=True)
