@@ -91,6 +91,11 @@ class StateDependentNoise:
 class Mlp:
     layers: tuple[Dense | StateDependentNoise, ...]
 
+    @property
+    def inputs(self) -> int:
+        first = self.layers[0]
+        return len((first if isinstance(first, Dense) else first.mean).weight)
+
     def __call__(self, channels: np.ndarray, state: Any, rng: Any) -> tuple[np.ndarray, None]:
         values = channels.astype(np.float32)
         for layer in self.layers:

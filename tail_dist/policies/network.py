@@ -41,6 +41,20 @@ class RowByRow:
 
 
 @dataclass(frozen=True, eq=False)
+class CopyPerEpisode:
+    """For a network that keeps its memory inside. The state holds a copy made by its `fresh()`."""
+
+    network: Any
+
+    def __call__(
+        self, channels: np.ndarray, state: Any, rng: np.random.Generator | None
+    ) -> tuple[np.ndarray, Any]:
+        own, handed = state or (self.network.fresh(), None)
+        outputs, handed = own(channels, handed, rng)
+        return outputs, (own, handed)
+
+
+@dataclass(frozen=True, eq=False)
 class NetworkPolicy:
     filters: tuple[Filter, ...]
     network: Network

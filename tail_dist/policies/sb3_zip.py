@@ -9,6 +9,7 @@ from typing import Any
 
 from tail_dist.episodes import ActionSpec, ObservationLayout
 from tail_dist.errors import InputError
+from tail_dist.policies.blame import needs_extra
 from tail_dist.policies.matching import channel_order, matching_actions, trained_layout
 from tail_dist.policies.network import NetworkPolicy, assemble
 from tail_dist.policies.pickles import read_pickle
@@ -35,7 +36,11 @@ def load_zip(
     statistics = read_statistics(normalize or _statistics_file(path, data), inputs)
     parts = stock_mlp(policy_class, options, state, actions)
     if parts is None:
-        raise InputError("Not a stock MLP.")
+        with needs_extra("sb3", f"{path} is not a stock MLP, so it"):
+            from tail_dist.policies.sb3_live import from_policy, rebuild
+
+        policy = rebuild(policy_class, observation_space, action_space, options, state)
+        parts = from_policy(policy, inputs, actions, standardized=statistics is not None)
     return assemble([order, statistics], *parts)
 
 

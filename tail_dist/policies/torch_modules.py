@@ -1,0 +1,150 @@
+"""Torch modules, from memory or from a file: logits for Discrete actions, actions for a Box."""
+
+import inspect
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from tail_dist.episodes import ActionSpec, ObservationLayout
+from tail_dist.errors import InputError
+from tail_dist.policies.callables import takes_no_arguments
+from tail_dist.policies.heads import Head
+from tail_dist.policies.mlp import TORCH_ACTIVATIONS, Dense, Mlp
+from tail_dist.policies.network import CopyPerEpisode, Network, RowByRow
+from tail_dist.policies.pickles import full_name
+from tail_dist.policies.probing import (
+    agree,
+    batched_if_possible,
+    feeds,
+    first_that_runs,
+    mild_trial,
+    outputs_in_turn,
+    wide_trial,
+)
+from tail_dist.policies.torch_copies import private_copy
+from tail_dist.policies.torch_network import TorchNetwork
+
+_STATE_NAME = re.compile(r"state|hidden|memory|carry|rnn|lstm|^[hc][xc0]?(_|$)")
+
+
+def from_module(
+    module: nn.Module, inputs: ObservationLayout, actions: ActionSpec
+) -> tuple[Network, Head]:
+    """`module` must be a private copy."""
+    module = _at_episode_start(module)
+    is_double = any(weight.dtype == torch.float64 for weight in module.parameters())
+    candidates = (
+        CopyPerEpisode(TorchNetwork(module, feed, start))
+        for feed in feeds(inputs, "float64" if is_double else "float32")
+        for start in _starts(module)
+    )
+    with torch.random.fork_rng(devices=[]):
+        before = torch.get_rng_state()
+        copies, head = first_that_runs(candidates, inputs.size, actions, logits=True)
+        network = replace(copies.network, draws=not torch.equal(before, torch.get_rng_state()))
+        if _keeps_state_inside(network, inputs.size):
+            return RowByRow(CopyPerEpisode(network)), head
+        mlp = None if is_double else _plain_mlp(module)
+        if mlp is not None and mlp.inputs == inputs.size:
+            return mlp, head
+        return batched_if_possible(network, inputs.size), head
+
+
+def _at_episode_start(module: nn.Module) -> nn.Module:
+    """The module may have been saved, or handed to us, in the middle of an episode."""
+    for name in ("reset", "reset_memory"):
+        method = getattr(module, name, None)
+        if isinstance(method, torch.ScriptMethod):
+            callable_bare = all(arg.has_default_value() for arg in method.schema.arguments[1:])
+        else:
+            callable_bare = takes_no_arguments(method)
+        if callable_bare:
+            cleared = private_copy(module)
+            getattr(cleared, name)()
+            # Elsewhere, a method of that name draws new weights.
+            if all(map(torch.equal, module.parameters(), cleared.parameters())):
+                return cleared
+    return module
+
+
+def _starts(module: nn.Module) -> Iterator[tuple[Any, ...]]:
+    """Guesses at the further arguments of an episode's first step. Wrong ones fail when tried."""
+    weights = dict(module.named_parameters())
+    recurrent = [name for name in weights if "weight_hh" in name]
+    defaults = []
+    for name, default in _further_arguments(module):
+        is_optional_state = default is None and (recurrent or _STATE_NAME.search(name))
+        if default is not inspect.Parameter.empty and not is_optional_state:
+            break
+        defaults.append(default)
+    count = len(defaults)
+    if all(default is None for default in defaults):
+        yield from ((None,) * taken for taken in range(count, -1, -1))
+        return
+    # TorchScript would take None for a tensor, and then compile for that mistake.
+    if not isinstance(module, torch.jit.ScriptModule):
+        yield (None,) * count
+    layers = len({name.rpartition("weight_hh")[2] for name in recurrent}) or 1
+    sizes = [weights[name].shape[1] for name in recurrent]
+    sizes += [size for weight in weights.values() for size in weight.shape]
+    for size in dict.fromkeys(sizes):
+        for shape in dict.fromkeys([(layers, 1, size), (1, size), (1, layers, size), (size,)]):
+            zeros = torch.zeros(shape, dtype=next(iter(weights.values())).dtype)
+            yield tuple(zeros.clone() for _ in range(count))
+            yield tuple((zeros.clone(), zeros.clone()) for _ in range(count))
+
+
+def _further_arguments(module: nn.Module) -> list[tuple[str, Any]]:
+    """The name and default of each of `forward`'s parameters after the observation."""
+    if isinstance(module, torch.jit.ScriptModule):
+        arguments = module.forward.schema.arguments[2:]
+        return [
+            (arg.name, arg.default_value)
+            if arg.has_default_value() or isinstance(arg.type, torch.OptionalType)
+            else (arg.name, inspect.Parameter.empty)
+            for arg in arguments
+        ]
+    parameters = list(inspect.signature(module.forward).parameters.values())[1:]
+    return [(p.name, p.default) for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
+
+
+def _keeps_state_inside(network: TorchNetwork, channels: int) -> bool:
+    """Whether its buffers change, or an episode's outputs depend on the one before it."""
+
+    def episode(own: TorchNetwork, trial: np.ndarray) -> np.ndarray:
+        torch.default_generator.manual_seed(0)
+        return np.array(list(outputs_in_turn(own, trial)))
+
+    for trial in (mild_trial(channels), wide_trial(channels, 16)):
+        with suppress(InputError):
+            own = network.fresh()
+            first, second = episode(own, trial), episode(own, trial)
+            buffers = zip(own.module.buffers(), network.module.buffers(), strict=False)
+            if not agree(first, second) or not all(torch.equal(*pair) for pair in buffers):
+                return True
+    return False
+
+
+def _plain_mlp(module: nn.Module) -> Mlp | None:
+    """The same function in NumPy, for a Sequential of Linear layers and plain activations."""
+    layers: list[Dense] = []
+    for _, part in module.named_modules(remove_duplicate=False):
+        kind = type(part)
+        if part._forward_hooks or part._forward_pre_hooks or "forward" in vars(part):
+            return None
+        if isinstance(part, nn.Linear) and kind is nn.Linear:
+            bias = np.zeros(part.out_features) if part.bias is None else part.bias
+            layers.append(Dense.from_torch(part.weight, bias))
+        elif full_name(kind) in TORCH_ACTIVATIONS and layers and not layers[-1].activation:
+            if (getattr(part, "alpha", 1), getattr(part, "negative_slope", 0.01)) != (1, 0.01):
+                return None
+            layers[-1] = replace(layers[-1], activation=TORCH_ACTIVATIONS[full_name(kind)])
+        elif kind not in (nn.Sequential, nn.Identity, nn.Dropout, nn.Flatten):
+            return None
+    return Mlp(tuple(layers)) if layers else None

@@ -1,0 +1,99 @@
+"""A torch module as a policy's network."""
+
+import copy
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from tail_dist.policies.probing import Feed, failure
+from tail_dist.policies.seeding import seeded
+
+
+@dataclass(frozen=True, eq=False)
+class TorchNetwork:
+    module: nn.Module
+    """A private copy."""
+    feed: Feed
+    start: tuple[Any, ...] = ()
+    """A recurrent module's further arguments at an episode's start. It returns their successors."""
+    draws: bool = False
+    """Whether the module samples from torch's generator."""
+    _on_device: dict[torch.device, nn.Module] = field(default_factory=dict, init=False)
+
+    def __call__(
+        self, channels: np.ndarray, state: Any, rng: np.random.Generator | None
+    ) -> tuple[np.ndarray, Any]:
+        try:
+            with seeded(rng if self.draws else None), torch.no_grad():
+                # Some modules write into their arguments.
+                state = state or (self.start and copy.deepcopy(self.start))
+                outputs, state = self.step(self.module, torch.from_numpy(channels.copy()), state)
+            return outputs.detach().numpy(), state or None
+        except Exception as error:
+            raise failure(self.feed.layout, error) from error
+
+    def differentiable(self, channels: torch.Tensor) -> torch.Tensor:
+        if channels.device not in self._on_device:
+            self._on_device[channels.device] = self.fresh().module.to(channels.device)
+        outputs, _ = self.step(self._on_device[channels.device], channels.clone(), ())
+        return outputs.to(channels.dtype)
+
+    def step(
+        self, module: nn.Module, channels: torch.Tensor, state: tuple[Any, ...]
+    ) -> tuple[torch.Tensor, tuple[Any, ...]]:
+        """(N, channels) -> (N, width), and the next state."""
+        result = module(self._structured(channels), *state)
+        outputs, *rest = result if isinstance(result, tuple | list) else (result,)
+        if not isinstance(outputs, torch.Tensor):
+            raise TypeError(f"its module returned {type(outputs).__name__}, not a tensor")
+        return outputs.reshape(channels.shape[0], -1), _successor(state, rest) if state else ()
+
+    @torch.no_grad()
+    def fresh(self) -> "TorchNetwork":
+        return replace(self, module=copy.deepcopy(self.module))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_on_device": {}}
+
+    def _structured(self, channels: torch.Tensor) -> Any:
+        observation: dict[str, Any] = {}
+        start, batch = 0, (-1,) if self.feed.batched else ()
+        for part in self.feed.layout.fields:
+            values = channels[:, start : start + part.size] if part.path else channels
+            values = values.reshape((*batch, *part.shape)).to(getattr(torch, part.dtype))
+            if not part.path:
+                return values
+            parent = observation
+            for key in part.path[:-1]:
+                parent = parent.setdefault(key, {})
+            parent[part.path[-1]] = values
+            start += part.size
+        return observation
+
+
+def state_tensors(state: Any) -> list[torch.Tensor]:
+    if isinstance(state, tuple | list):
+        return [tensor for part in state for tensor in state_tensors(part)]
+    return [state] if isinstance(state, torch.Tensor) else []
+
+
+def nested_like(template: Any, tensors: list[torch.Tensor]) -> Any:
+    """The inverse of `state_tensors`. It uses up the list."""
+    if isinstance(template, tuple | list):
+        return tuple(nested_like(part, tensors) for part in template)
+    return tensors.pop(0)
+
+
+def _successor(state: tuple[Any, ...], returned: list[Any]) -> tuple[Any, ...]:
+    """The state comes last among what a module returns, nested as its arguments are or not."""
+    before = state_tensors(state)
+    if not before:
+        after = tuple(returned[-len(state) :] if len(returned) >= len(state) else returned[-1])
+        return () if all(part is None for part in after) else after
+    tensors = state_tensors(returned)[-len(before) :]
+    if [tensor.shape for tensor in tensors] != [tensor.shape for tensor in before]:
+        raise ValueError("its module takes a state, but does not return one of the same shape")
+    return nested_like(state, tensors)
