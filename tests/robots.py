@@ -1,14 +1,18 @@
 """A target that keeps a diary on disk, so that tests can count its steps in any process."""
 
+import json
 import os
 import signal
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import psutil
+
+from tail_dist.episodes.files import load_episodes
 
 GRID = "tail_dist.envs:Grid-v0"
 QUARTER_TURN = np.array([[0.0, -1.0], [1.0, 0.0]])
@@ -27,6 +31,33 @@ def wait_until(condition, seconds=120):
         assert time.monotonic() < deadline, "The condition never came true."
         time.sleep(0.05)
     return value
+
+
+def kill_tree(process_id):
+    """Kill a process that a test started, and all that it started in turn."""
+    with suppress(psutil.NoSuchProcess):
+        root = psutil.Process(process_id)
+        for process in (root, *root.children(recursive=True)):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+
+
+def write_config(path, robot, **settings):
+    """A config file for the staircase policy in a robot."""
+    args = {"diary": str(robot.diary), "fault": robot.fault, "at_step": robot.at_step}
+    config = {
+        "policy": f"{__file__}:staircase",
+        "source": GRID,
+        "target": {"factory": f"{__file__}:robot", "args": args},
+        "target_steps": 1000,
+    }
+    path.write_text(json.dumps(config | settings))
+    return path
+
+
+def stored_episodes(folder):
+    files = sorted(Path(folder).glob("episodes/*.npz"))
+    return [episode for file in files for episode in load_episodes(file)]
 
 
 def is_gone(process):
@@ -56,9 +87,15 @@ class Robot:
     def steps(self):
         return len(self.events("step"))
 
+    @property
+    def nodes(self):
+        """The NODE_NAME of each process that took a step."""
+        lines = self.diary.read_text().splitlines()
+        return {line.split()[2] for line in lines if line.startswith("step")}
+
     def write(self, kind):
         with self.diary.open("a") as file:
-            file.write(f"{kind} {os.getpid()}\n")
+            file.write(f"{kind} {os.getpid()} {os.environ.get('NODE_NAME')}\n")
 
     def release(self):
         """End the fault "pause"."""

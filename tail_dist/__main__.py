@@ -1,0 +1,3 @@
+from tail_dist.cli import main
+
+main()

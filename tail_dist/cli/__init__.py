@@ -1,0 +1,38 @@
+"""The command line. Each command imports what it needs when it runs, so that help is quick."""
+
+import sys
+import warnings
+
+import typer
+
+from tail_dist.cli.adapt import adapt, demo
+from tail_dist.cli.evaluate import evaluate
+from tail_dist.cli.explain import explain
+from tail_dist.cli.export import export
+from tail_dist.cli.record import record
+from tail_dist.cli.sweep import sweep
+from tail_dist.cli.tracking import sync, ui
+from tail_dist.cli.train_source import train_source
+from tail_dist.errors import InputError, TailDistError
+
+app = typer.Typer(
+    help="Repair a frozen RL policy whose observations have changed.",
+    epilog="Exit codes: 0 restored or unchanged, 2 bad input, 3 partial or failed, 1 otherwise.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (demo, adapt, evaluate, explain, export, record, train_source, sweep, ui, sync):
+    app.command()(command)
+
+
+def main() -> None:
+    if not sys.warnoptions:
+        # Libraries' warnings mean nothing to the user. `python -W default` brings them back.
+        warnings.simplefilter("ignore")
+    try:
+        app(prog_name="tail-dist")
+    except TailDistError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,188 @@
+"""How a config names a policy, a source and a target, and how each is opened."""
+
+import importlib
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial, reduce
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import gymnasium as gym
+from pydantic import PlainSerializer, model_validator
+
+from tail_dist.cluster.training_settings import TrainingSettings
+from tail_dist.config.validation import Strict
+from tail_dist.envs.distortions import distort
+from tail_dist.episodes import ActionSpec, ObservationLayout
+from tail_dist.episodes.recordings import ColumnSettings
+from tail_dist.errors import InputError
+from tail_dist.policies.loading import load_policy
+from tail_dist.policies.protocol import Policy
+
+
+def describe(value: Any) -> str:
+    """A name for a Python object that is the same in every process."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, partial):
+        return describe(value.func)
+    named = value if hasattr(value, "__qualname__") else type(value)
+    return f"{named.__module__}.{named.__qualname__}"
+
+
+PythonObject = Annotated[Any, PlainSerializer(describe, when_used="json-unless-none")]
+"""What was passed to `adapt` itself. A saved config keeps only its name."""
+
+
+class EnvironmentConfig(Strict):
+    id: str | None = None
+    factory: str | None = None
+    recording: Path | None = None
+    python: PythonObject = None
+    import_from: Path | None = None
+    args: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
+    distortions: tuple[dict[str, Any], ...] | None = None
+    columns: ColumnSettings | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if len(self._ways) > 1:
+            raise InputError(f"Give one of {' and '.join(self._ways)}, not both.")
+        if not self._ways and self.distortions is None:
+            raise InputError("Give an id, a factory or a recording, or for a target, distortions.")
+        if self.recording and (self.args or self.distortions):
+            raise InputError("A recording takes neither args nor distortions.")
+        if self.columns and not self.recording:
+            raise InputError("Only a recording has columns.")
+        return self
+
+    @property
+    def _ways(self) -> list[str]:
+        ways = ("id", "factory", "recording", "python")
+        return [way for way in ways if getattr(self, way) is not None]
+
+    @property
+    def is_derived(self) -> bool:
+        """Whether this is the source plus distortions, so that the true map is known."""
+        return not self._ways
+
+    def maker(self) -> Callable[[], gym.Env]:
+        """A function that opens the environment, and pickles."""
+        make: Callable[..., gym.Env]
+        if self.id is not None:
+            module, _, name = self.id.rpartition(":")
+            if self.import_from:
+                _imported(module, self.import_from)
+            make = partial(_make, name if self.import_from else self.id)
+        elif self.factory is not None:
+            make = _attribute(self.factory, self.import_from)
+        elif self.python is not None:
+            make = _still_there(self.python)
+        else:
+            raise InputError("This needs a live environment: a Gymnasium id or a factory.")
+        if not callable(make):
+            raise InputError(
+                f"{self.factory or describe(make)} is not a function that returns an environment. "
+                "Give the function, not the environment: it is opened in the process that steps it."
+            )
+        return partial(_open, make, self.args, self.distortions or ())
+
+
+def _open(
+    make: Callable[..., gym.Env], args: Mapping[str, Any], distortions: Sequence[Mapping[str, Any]]
+) -> gym.Env:
+    with _mujoco_warnings_as_python():
+        env = make(**args)
+    try:
+        return distort(env, distortions)
+    except InputError:
+        env.close()
+        raise
+
+
+def _make(name: str, /, **args: Any) -> gym.Env:
+    if name in gym.registry and "mujoco" in str(gym.registry[name].entry_point):
+        # Its warnings can be redirected only once it is loaded. If it is missing, `make` says so.
+        with suppress(ImportError):
+            importlib.import_module("mujoco")
+    with _mujoco_warnings_as_python():
+        return gym.make(name, **args)
+
+
+@contextmanager
+def _mujoco_warnings_as_python() -> Iterator[None]:
+    """Left alone, MuJoCo prints them from C and drops a log file in the working folder."""
+    mujoco = sys.modules.get("mujoco")
+    if mujoco is None or mujoco.get_mju_user_warning() is not None:
+        yield
+        return
+    messages: list[str] = []
+    mujoco.set_mju_user_warning(messages.append)
+    try:
+        yield
+    finally:
+        mujoco.set_mju_user_warning(None)
+    for message in messages:
+        warnings.warn(f"MuJoCo: {message}", stacklevel=1)
+
+
+class PolicyConfig(Strict):
+    path: Path | None = None
+    attribute: str | None = None
+    train: TrainingSettings | None = None
+    python: PythonObject = None
+    import_from: Path | None = None
+    normalize: Path | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        ways = (self.path, self.attribute, self.train, self.python)
+        if sum(way is not None for way in ways) != 1:
+            raise InputError("Give exactly one of path, attribute and train.")
+        return self
+
+    def load(self, observations: ObservationLayout, actions: ActionSpec) -> Policy:
+        """The policy, checked against the source's spaces. Not for a `train` entry."""
+        if self.attribute is not None:
+            policy = _attribute(self.attribute, self.import_from)
+        else:
+            policy = self.path or _still_there(self.python)
+        return load_policy(policy, observations, actions, normalize=self.normalize)
+
+
+def _still_there(value: Any) -> Any:
+    if isinstance(value, str):
+        raise InputError(
+            f"{value} was a Python object, which a saved config cannot hold. "
+            "Name it with an override such as policy=FILE or target=module:factory."
+        )
+    return value
+
+
+def _attribute(reference: str, folder: Path | None) -> Any:
+    module, _, name = reference.rpartition(":")
+    if not module:
+        raise InputError(f"{reference!r} must have the form module:name or file.py:name.")
+    imported = _imported(module, folder)
+    try:
+        return reduce(getattr, name.split("."), imported)
+    except AttributeError as error:
+        raise InputError(f"The module {module} has nothing named {name!r}.") from error
+
+
+def _imported(name: str, folder: Path | None) -> Any:
+    if folder is not None and str(folder) not in sys.path:
+        sys.path.append(str(folder))
+    try:
+        module = importlib.import_module(name)
+    except Exception as error:
+        place = f" from {folder}" if folder else ""
+        raise InputError(
+            f"Importing {name}{place} raised {type(error).__name__}: {error}"
+        ) from error
+    file = getattr(module, "__file__", None)
+    if folder is not None and file and not Path(file).absolute().is_relative_to(folder):
+        raise InputError(f"The module {name} in {folder} is hidden by {file}. Rename it.")
+    return module

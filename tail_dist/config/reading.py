@@ -1,0 +1,75 @@
+"""From a file and its overrides to a checked config."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tail_dist.config.inputs import EnvironmentConfig, PolicyConfig
+from tail_dist.config.schema import Config
+from tail_dist.config.shorthand import absolute, environment_entry, policy_entry, spelled_out
+from tail_dist.config.validation import validated
+from tail_dist.config.yaml_text import parse_yaml, read_yaml
+from tail_dist.errors import InputError
+
+
+def read_config(path: str | Path, overrides: Sequence[str] = ()) -> Config:
+    """Paths in the file start from its folder, and paths in overrides from the working folder."""
+    return make_config(overridden(read_data(path), parse_overrides(overrides), Path.cwd()))
+
+
+def make_config(data: Mapping[str, Any]) -> Config:
+    return validated(Config, spelled_out(data, Path.cwd()))
+
+
+def environment(text: str) -> EnvironmentConfig:
+    """A Gymnasium id, module:factory, file.py:factory, or the path of a recording."""
+    return validated(EnvironmentConfig, environment_entry(text, Path.cwd()))
+
+
+def policy(text: str) -> PolicyConfig:
+    """A path, module:attribute or file.py:attribute."""
+    return validated(PolicyConfig, policy_entry(text, Path.cwd()))
+
+
+def read_data(path: str | Path) -> dict[str, Any]:
+    file = Path(absolute(path, Path.cwd()))
+    return spelled_out(read_yaml(file), file.parent)
+
+
+def parse_overrides(overrides: Sequence[str]) -> dict[str, Any]:
+    values = {}
+    for override in overrides:
+        key, equals, text = override.partition("=")
+        if not equals or not all(key.strip().split(".")):
+            raise InputError(f"An override has the form key=value, unlike {override!r}.")
+        values[key.strip()] = parse_yaml(text, f"The override {override!r}")
+    return values
+
+
+def overridden(data: Mapping[str, Any], values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """`data` with each dotted key set. The values' relative paths start from `folder`."""
+    for key, value in values.items():
+        data = spelled_out(with_value(data, key.split("."), value, key), folder)
+    return dict(data)
+
+
+def with_value(group: Any, names: Sequence[str], value: Any, key: str) -> Any:
+    """A copy of `group` with `value` at the path `names`."""
+    if not names:
+        return value
+    name, *rest = names
+    group = {} if group is None else copy.copy(group)
+    if isinstance(group, dict):
+        group[name] = with_value(group.get(name), rest, value, key)
+    elif not isinstance(group, list):
+        raise InputError(f"Cannot set {key}: {group!r} has no part named {name!r}.")
+    elif name.isdecimal() and int(name) < len(group):
+        group[int(name)] = with_value(group[int(name)], rest, value, key)
+    elif not name.isdecimal() and len(group) == 1:
+        group[0] = with_value(group[0], names, value, key)
+    else:
+        raise InputError(
+            f"Cannot set {key}: {name!r} is no position in a list of {len(group)}, counted from 0."
+        )
+    return group

@@ -1,0 +1,112 @@
+"""The top-level keys of a config. docs/configuration.md describes each."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from platformdirs import user_cache_path
+from pydantic import Field, field_validator, model_validator
+
+from tail_dist.cluster.settings import ClusterSettings
+from tail_dist.config.inputs import EnvironmentConfig, PolicyConfig, describe
+from tail_dist.config.validation import Strict, Whole
+from tail_dist.errors import InputError
+from tail_dist.methods.auto import AutoSettings
+from tail_dist.methods.run import MethodSettings
+from tail_dist.methods.tail import AdversarialSettings, TailSettings
+
+Count = Annotated[Whole, Field(ge=0)]
+Positive = Annotated[Whole, Field(ge=1)]
+
+
+class Config(Strict):
+    policy: tuple[PolicyConfig, ...]
+    source: EnvironmentConfig
+    target: EnvironmentConfig | None = None
+    method: Literal["auto", "tail", "adversarial"] = "auto"
+    target_steps: Count = 5000
+    seed: Count = 0
+    channel_names: tuple[str, ...] | None = None
+    max_episode_steps: Positive | None = None
+    score_episodes: Count = 20
+    auto: AutoSettings = AutoSettings()
+    tail: TailSettings = TailSettings()
+    adversarial: AdversarialSettings = AdversarialSettings()
+
+    out: str | None = None
+    resume: bool = False
+    workers: Count = 1
+    cluster: ClusterSettings = ClusterSettings()
+    cache: bool | Path = True
+    tracking: bool = True
+    experiment: Annotated[str, Field(min_length=1)] = "tail-dist"
+    progress: bool = True
+
+    @field_validator("policy", mode="before")
+    @classmethod
+    def _as_list(cls, value: Any) -> Any:
+        if value is None:
+            return ()
+        return value if isinstance(value, list | tuple) else [value]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.source.is_derived:
+            raise InputError("source: Give an id, a factory or a recording.")
+        if self.source.recording is None and not self.policy:
+            raise InputError(
+                "With no policy, one is learned from demonstrations, so the source must be "
+                "a recording."
+            )
+        if self.source.recording is not None:
+            if self.is_experiment:
+                raise InputError("target: The source is a recording, so give an id or a factory.")
+            if any(policy.train for policy in self.policy):
+                raise InputError("policy.train needs a live source, not a recording.")
+        return self
+
+    @property
+    def is_experiment(self) -> bool:
+        """Whether the target is the source plus distortions, and so may be scored."""
+        return self.target is not None and self.target.is_derived
+
+    @property
+    def full_target(self) -> EnvironmentConfig:
+        """The target, with what it takes from the source filled in."""
+        if self.target is None:
+            raise InputError("The key 'target' is missing.")
+        if not self.is_experiment:
+            return self.target
+        distortions = (*(self.source.distortions or ()), *(self.target.distortions or ()))
+        return self.source.model_copy(
+            update={"args": self.source.args | self.target.args, "distortions": distortions}
+        )
+
+    @property
+    def method_settings(self) -> MethodSettings:
+        return MethodSettings(self.method, self.auto, self.tail, self.adversarial)
+
+    @property
+    def learns_from_rewards(self) -> bool:
+        return bool(getattr(getattr(self, self.method), "reward_weight", 0))
+
+    @property
+    def cache_folder(self) -> Path | None:
+        if isinstance(self.cache, Path):
+            return self.cache
+        return user_cache_path("tail-dist") if self.cache else None
+
+    def as_data(self) -> dict[str, Any]:
+        """Every setting as plain values, which `make_config` reads back."""
+        data = self.model_dump(mode="json", fallback=_plain)
+        for entry in (*data["policy"], data["source"], data["target"] or {}):
+            for key in [key for key, value in entry.items() if value in (None, {})]:
+                del entry[key]
+        return data
+
+
+def _plain(value: Any) -> Any:
+    """For what `args` and distortions hold when they come from Python."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.tolist() if hasattr(value, "tolist") else describe(value)

@@ -1,0 +1,91 @@
+"""Spelling out a config's short forms, and making its paths absolute."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+
+from tail_dist.episodes.recordings import is_recording
+from tail_dist.store.locations import is_uri
+
+REFERENCE = re.compile(r"(.+\.py|[\w.]{2,}):[A-Za-z_][\w.]*")
+"""module:name or file.py:name. A Gymnasium id has a hyphen before its version."""
+PATH_KEYS = ("path", "normalize", "recording", "import_from")
+
+
+def spelled_out(data: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """Relative paths start from `folder`. What is already spelled out stays as it is."""
+    data = dict(data)
+    if isinstance(policy := data.get("policy"), list | tuple):
+        data["policy"] = [policy_entry(each, folder) for each in policy]
+    elif policy is not None:
+        data["policy"] = policy_entry(policy, folder)
+    for key in ("source", "target"):
+        if data.get(key) is not None:
+            data[key] = environment_entry(data[key], folder)
+    if type(data.get("out")) in (int, float):
+        data["out"] = str(data["out"])
+    for key in ("out", "cache"):
+        if _is_text(data.get(key)) and not is_uri(data[key]):
+            data[key] = absolute(data[key], folder)
+    return data
+
+
+def policy_entry(value: Any, folder: Path) -> dict[str, Any]:
+    if isinstance(value, str) and REFERENCE.fullmatch(value):
+        value = {"attribute": value}
+    elif not isinstance(value, Mapping):
+        value = {"path" if _is_text(value) else "python": value}
+    return _anchored(value, folder)
+
+
+def environment_entry(value: Any, folder: Path) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        value = {_kind_of_environment(value, folder): value}
+    return _anchored(value, folder)
+
+
+def absolute(path: str | os.PathLike[str], folder: Path) -> str:
+    return os.path.normpath(folder.absolute() / Path(path).expanduser())
+
+
+def _kind_of_environment(value: Any, folder: Path) -> str:
+    if not isinstance(value, str):
+        return "recording" if _is_text(value) else "python"
+    if value in gym.registry:
+        return "id"
+    if REFERENCE.fullmatch(value):
+        return "factory"
+    path = Path(absolute(value, folder))
+    is_path = path.exists() or is_recording(path) or value.startswith((".", "/", "~"))
+    return "recording" if is_path else "id"
+
+
+def _anchored(entry: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    entry = dict(entry)
+    for key in PATH_KEYS:
+        if _is_text(entry.get(key)):
+            entry[key] = absolute(entry[key], folder)
+    for key in ("id", "factory", "attribute"):
+        if not isinstance(entry.get(key), str):
+            continue
+        module, _, name = entry[key].rpartition(":")
+        package = module.partition(".")[0]
+        if module.endswith(".py"):
+            file = Path(absolute(module, folder))
+            entry |= {key: f"{file.stem}:{name}", "import_from": str(file.parent)}
+        elif package not in ("", "tail_dist") and _holds_module(folder, module):
+            entry.setdefault("import_from", absolute(".", folder))
+    return entry
+
+
+def _holds_module(folder: Path, module: str) -> bool:
+    path = folder.joinpath(*module.split("."))
+    return path.with_suffix(".py").is_file() or (path / "__init__.py").is_file()
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike)

@@ -1,0 +1,1 @@
+"""Whole jobs: what `adapt` and `evaluate` do, from a config to a result."""

@@ -1,0 +1,295 @@
+"""One adaptation, from a config to a result and a run folder."""
+
+import shlex
+import shutil
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tail_dist.cluster.embedded import exit_on_sigterm, starting_ray
+from tail_dist.cluster.threads import learner_threads
+from tail_dist.config import Config, PolicyConfig
+from tail_dist.config.yaml_text import to_yaml
+from tail_dist.episodes import ObservationLayout
+from tail_dist.episodes.recordings import Recording, policy_action_spec
+from tail_dist.errors import InputError
+from tail_dist.job import inputs
+from tail_dist.job.engines import Engine, local_engine, ray_engine
+from tail_dist.job.outputs import save_figures, save_outcome
+from tail_dist.job.reporting import Listener, RunReporter
+from tail_dist.job.result import Result
+from tail_dist.maps.explain import explain
+from tail_dist.methods.problem import Outcome, Problem, Verdict
+from tail_dist.methods.run import run_method
+from tail_dist.policies.adapted import AdaptedPolicy
+from tail_dist.policies.protocol import Policy
+from tail_dist.report.progress import Progress
+from tail_dist.report.scoring import Scorer, true_map
+from tail_dist.report.tracking import tracked
+from tail_dist.rollout.domains import LiveDomain, RecordedDomain
+from tail_dist.rollout.ledger import Ledger, StoredLedger
+from tail_dist.rollout.pools import Environments
+from tail_dist.rollout.requests import Domain
+from tail_dist.rollout.runner import Role
+from tail_dist.store.checkpoints import StoredCheckpoints
+from tail_dist.store.folder import (
+    CONFIG,
+    EPISODES,
+    EXPLANATION,
+    METRICS,
+    RESULT,
+    RunFolder,
+    claimed,
+)
+from tail_dist.store.locations import run_location
+from tail_dist.store.metrics import MetricsLog
+from tail_dist.store.state import check_usable, parameters_of, running
+
+
+def run_adaptation(config: Config, name: str = "adapt") -> Result:
+    """`name` starts the run folder's own, where the config gives none."""
+    location = run_location(config.out, name)
+    with exit_on_sigterm(), _tidied(location, config), claimed(location) as folder:
+        return adapt_in(folder, config)
+
+
+@contextmanager
+def _tidied(location: str, config: Config) -> Iterator[None]:
+    """Bad input leaves no empty folder of our own naming behind."""
+    try:
+        yield
+    except InputError:
+        if config.out is None and not any(Path(location).glob(f"{EPISODES}/*")):
+            shutil.rmtree(location, ignore_errors=True)
+        raise
+
+
+def adapt_in(folder: RunFolder, config: Config, listener: Listener | None = None) -> Result:
+    """Adapt in a folder that the caller has claimed."""
+    settings = config.model_copy(update={"out": folder.location}).as_data()
+    parameters = parameters_of(settings)
+    environments = _environments(config)
+    check_usable(folder, parameters, config.resume)
+    with Progress(config.progress) as progress, ExitStack() as tracking:
+        with running(folder, "run", config.experiment, parameters), ExitStack() as stack:
+            folder.write(CONFIG, to_yaml(settings))
+            run = _Run(config, folder, progress, listener)
+            run.open(environments, stack)
+            if config.tracking:
+                tracking.enter_context(tracked(folder.path, partial(warn_untracked, folder)))
+            try:
+                result = run.finish(run.learn())
+            except BaseException:
+                if run.ledger.spent:
+                    progress.note(
+                        "The target's episodes are saved. "
+                        f"To resume, run this again with out={shlex.quote(folder.location)}"
+                    )
+                raise
+        if config.tracking:
+            progress.phase("Logging to MLflow")
+    return result
+
+
+def warn_untracked(folder: RunFolder, cause: str) -> None:
+    print(
+        f"MLflow does not have all of this run: {cause}\n"
+        f"Nothing is lost. Send it later with: tail-dist sync {folder.location}",
+        file=sys.stderr,
+    )
+
+
+def _environments(config: Config) -> Environments:
+    environments = {}
+    for name, side, role in (
+        ("source", config.source, Role.SOURCE),
+        ("target", config.full_target, Role.TARGET),
+    ):
+        if side.recording is None:
+            environments[name] = side.maker(), role
+            if config.is_experiment and config.score_episodes:
+                environments[f"scored {name}"] = side.maker(), Role.SCORER
+    return environments
+
+
+class _Run:
+    def __init__(
+        self, config: Config, folder: RunFolder, progress: Progress, listener: Listener | None
+    ) -> None:
+        self.config, self.folder, self.progress, self.listener = config, folder, progress, listener
+        self.ledger = Ledger()
+        self.scorer: Scorer | None = None
+
+    def open(self, environments: Environments, stack: ExitStack) -> None:
+        """Start the actors and check every input. No target step is taken yet."""
+        config = self.config
+        connect = stack.enter_context(self._starting_ray())
+        entries = self._trained(connect)
+        self.progress.phase("Checking the policy and the source")
+        source_log, target_log = map(inputs.recording, (config.source, config.full_target))
+        if target_log is None and config.target_steps == 0:
+            raise InputError("target_steps is 0, which suits only a recorded target.")
+        if source_log is None:
+            self.policies, self.horizon = inputs.tried_in_source(config, entries)
+        if "scored target" in environments:
+            truth = true_map(environments["scored target"][0])
+
+        self.progress.phase("Starting Ray's actors" if config.workers else "Opening the target")
+        connect()
+        self.engine: Engine = stack.enter_context(
+            ray_engine(environments, config.cluster, config.workers)
+            if config.workers
+            else local_engine(environments, config.cluster)
+        )
+        self.source, self.target = inputs.matched(
+            source_log or self.engine.pool("source"), target_log or self.engine.pool("target")
+        )
+        self.layouts = inputs.named_layouts(
+            self.source.observations, self.target.observations, config.channel_names
+        )
+        # Two fitted logs span less than the policy's own action range.
+        self.policy_actions = (
+            policy_action_spec(source_log, target_log)
+            if source_log and target_log
+            else self.source.actions
+        )
+        if source_log is not None:
+            self.policies = [entry.load(self.layouts[0], self.policy_actions) for entry in entries]
+            longest = max(episode.steps for episode in source_log.episodes)
+            self.horizon = config.max_episode_steps or longest
+        self.engine.use_policies(self.policies)
+        if "scored target" in environments:
+            source, target = (self.engine.pool(f"scored {side}") for side in ("source", "target"))
+            self.scorer = Scorer(
+                LiveDomain(source), LiveDomain(target), truth, self.horizon, config.score_episodes
+            )
+
+    def learn(self) -> Outcome:
+        self.progress.phase("Starting the learner")
+        if not isinstance(self.target, Recording):
+            cap = self.config.target_steps
+            self.progress.detail = lambda: f"{self.ledger.position:,} of {cap:,} target steps"
+        method = partial(run_method, settings=self.config.method_settings)
+        return self.engine.learn(method, self._problem)
+
+    def finish(self, outcome: Outcome) -> Result:
+        """The map is saved first, and `result.json` last: it marks the run as finished."""
+        config, folder = self.config, self.folder
+        folder.remove(RESULT)
+        files = save_outcome(folder, outcome)
+        explanation = explain(outcome.undo, outcome.findings).text()
+        folder.write(EXPLANATION, explanation + "\n")
+        score = None
+        if self.scorer is not None:
+            self.progress.phase("Scoring against the true map")
+            score = self.scorer.score(outcome.undo)
+        metrics = {
+            "target_steps": self.ledger.spent,
+            "success": outcome.verdict in (Verdict.RESTORED, Verdict.UNCHANGED),
+            **(score.metrics() if score else {}),
+        }
+        for name, row in outcome.evidence.items():
+            metrics |= {f"evidence/{name}/{column}": value for column, value in row.items()}
+        self.ledger.position = self.ledger.spent
+        self.reporter.metrics(metrics)
+        self.progress.phase("Drawing the figures")
+        files |= save_figures(folder, outcome, self.scorer)
+        details = {
+            "verdict": outcome.verdict,
+            "reasons": outcome.reasons,
+            "explanation": explanation,
+            "method": config.method,
+            "target_steps": self.ledger.spent,
+            "target_step_cap": config.target_steps,
+            "evidence": outcome.evidence,
+            "score": score and asdict(score),
+            "maps_actions": outcome.undo.action_map is not None,
+            "actions": asdict(self.policy_actions),
+            "location": folder.location,
+            "files": files,
+            "seconds": self.progress.seconds(),
+        }
+        folder.write(RESULT, details)
+        policies = self.policies if outcome.learned_policy is None else [outcome.learned_policy]
+        adapted = [AdaptedPolicy(policy, outcome.undo, config.seed) for policy in policies]
+        return Result(
+            outcome.verdict,
+            self.ledger.spent,
+            folder.location,
+            outcome.undo,
+            adapted,
+            score,
+            details,
+        )
+
+    def _starting_ray(self) -> AbstractContextManager[Callable[[], None]]:
+        workers, cluster = self.config.workers, self.config.cluster
+        if not workers:
+            return nullcontext(lambda: None)
+        cpus = workers * max(cluster.worker_cpus or 1, 1) + learner_threads(cluster)
+        return starting_ray(cluster.address, int(cpus))
+
+    def _trained(self, connect: Callable[[], None]) -> Sequence[PolicyConfig]:
+        if any(policy.train for policy in self.config.policy):
+            self.progress.phase("Training the source policy")
+            connect()
+        entries = inputs.trained(self.config, self.folder.path, self.progress.show_detail)
+        self.progress.show_detail("")
+        return entries
+
+    def _problem(self) -> Problem:
+        """Built from the folder alone, so a new learner and a new driver start alike."""
+        config, folder = self.config, self.folder
+        if not isinstance(self.target, Recording):
+            self.ledger = self._stored_ledger(self.policies)
+        log = MetricsLog(folder.path / METRICS)
+        self.reporter = RunReporter(self.progress, log, self.ledger, self.scorer, self.listener)
+        target = _domain(
+            self.target,
+            self.layouts[1],
+            config.learns_from_rewards,
+            budget=config.target_steps,
+            ledger=self.ledger,
+            observer=self.reporter.collected,
+        )
+        return Problem(
+            self.policies,
+            _domain(self.source, self.layouts[0], rewards=True),
+            target,
+            self.horizon,
+            config.seed,
+            self.reporter,
+            cache=config.cache_folder,
+            checkpoints=StoredCheckpoints(folder, self.ledger, parameters_of(config.as_data())),
+        )
+
+    def _stored_ledger(self, policies: Sequence[Policy]) -> Ledger:
+        source, target = self.layouts
+        folder, cap = self.folder, self.config.target_steps
+        ledger = StoredLedger(
+            folder.path / EPISODES,
+            target,
+            self.target.actions,
+            policies,
+            source.size,
+            folder.publish,
+        )
+        if ledger.spent > cap:
+            raise InputError(
+                f"The run has taken {ledger.spent:,} target steps, more than target_steps={cap}."
+            )
+        if ledger.spent:
+            self.progress.note(f"Resuming from the {ledger.spent:,} target steps taken before.")
+        return ledger
+
+
+def _domain(side: inputs.Side, layout: ObservationLayout, rewards: bool, **live: Any) -> Domain:
+    if isinstance(side, Recording):
+        episodes = [each if rewards else each.without_rewards() for each in side.episodes]
+        return RecordedDomain(layout, side.actions, episodes)
+    side.observations = layout
+    return LiveDomain(side, rewards=rewards, **live)

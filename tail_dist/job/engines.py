@@ -1,0 +1,55 @@
+"""Where rollouts and the method run: in this process, or on Ray. The code is the same."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+
+from tail_dist.cluster.settings import ClusterSettings
+from tail_dist.cluster.threads import best_device, learner_threads, threads_limited
+from tail_dist.methods.problem import Outcome, Problem
+from tail_dist.policies.protocol import Policy
+from tail_dist.rollout.pools import Environments, LocalPool, Pool
+from tail_dist.rollout.runner import Runner
+
+Method = Callable[[Problem], Outcome]
+
+
+@dataclass(frozen=True)
+class Engine:
+    pool: Callable[[str], Pool]
+    """Opens the environment of that name."""
+    learn: Callable[[Method, Callable[[], Problem]], Outcome]
+    use_policies: Callable[[Sequence[Policy]], None]
+    """Sets the policies that a `Drive` names by index."""
+
+
+@contextmanager
+def local_engine(environments: Environments, settings: ClusterSettings) -> Iterator[Engine]:
+    policies: list[Policy] = []
+    with ExitStack() as stack:
+
+        def pool(name: str) -> Pool:
+            return LocalPool(stack.enter_context(closing(Runner(*environments[name], policies))))
+
+        def learn(method: Method, make_problem: Callable[[], Problem]) -> Outcome:
+            with threads_limited(learner_threads(settings)):
+                return method(replace(make_problem(), device=best_device(settings.learner_gpus)))
+
+        yield Engine(pool, learn, policies.extend)
+
+
+@contextmanager
+def ray_engine(
+    environments: Environments, settings: ClusterSettings, workers: int
+) -> Iterator[Engine]:
+    from tail_dist.cluster.learner import Learner
+    from tail_dist.cluster.placement import place
+    from tail_dist.cluster.rollouts import RolloutActors
+
+    # Between two recordings there is nothing to roll out.
+    placement = place(settings, workers if environments else 0)
+    with (
+        closing(Learner(placement)) as learner,
+        closing(RolloutActors(environments, placement, settings.rollout_seconds)) as actors,
+    ):
+        yield Engine(actors.pool, learner.learn, actors.use_policies)

@@ -1,0 +1,140 @@
+"""A sweep, from its file to its summary."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+
+from tail_dist.cluster.embedded import exit_on_sigterm, starting_ray
+from tail_dist.config import Config
+from tail_dist.config.sweep import Sweep
+from tail_dist.config.yaml_text import to_yaml
+from tail_dist.errors import InputError
+from tail_dist.job import inputs
+from tail_dist.job.adaptation import warn_untracked
+from tail_dist.job.outputs import write_figures
+from tail_dist.report.progress import Progress
+from tail_dist.report.sweep_summary import TrialRecord, summary_csv
+from tail_dist.report.tracking import tracked
+from tail_dist.store.folder import CONFIG, STATE, SUMMARY, TRIAL, TRIALS, RunFolder, claimed
+from tail_dist.store.locations import run_location
+from tail_dist.store.state import check_free, differences, parameters_of, running
+
+
+@dataclass(frozen=True)
+class SweepResult:
+    location: str
+    metric: str
+    trials: list[TrialRecord]
+
+
+def run_sweep(sweep: Sweep, name: str = "sweep") -> SweepResult:
+    """Running it again with the same `out` resumes it."""
+    # Every combination is checked before any runs.
+    examples = list(sweep.examples())
+    first = examples[0]
+    if first.target is None:
+        raise InputError("The key 'target' is missing.")
+    metric = sweep.settings.metric or ("undo_error" if first.is_experiment else "success")
+    location = run_location(first.out, name)
+    settings = sweep.as_data() | {"out": location}
+    parameters = parameters_of(settings)
+    del parameters["sweep.concurrent"]
+    with (
+        exit_on_sigterm(),
+        claimed(location) as folder,
+        Progress(first.progress) as progress,
+        ExitStack() as tracking,
+    ):
+        _check_usable(folder, parameters)
+        with running(folder, "sweep", first.experiment, parameters):
+            folder.write(CONFIG, to_yaml(settings))
+            if first.tracking:
+                tracking.enter_context(tracked(folder.path, partial(warn_untracked, folder)))
+            if first.cache_folder is None:
+                # The trials still share their sources, in the sweep's own folder.
+                sweep = replace(sweep, data={**sweep.data, "cache": folder.path / "cache"})
+            _run_trials(sweep, folder, progress)
+            progress.phase("Summing up")
+            trials = _summarise(sweep, folder, metric)
+        if first.tracking:
+            progress.phase("Logging to MLflow")
+    return SweepResult(location, metric, trials)
+
+
+def _check_usable(folder: RunFolder, parameters: dict[str, object]) -> None:
+    check_free(folder, "sweep")
+    state = folder.read(STATE)
+    changed = state and differences(state["parameters"], parameters)
+    if changed and any(folder.path.glob(f"{TRIALS}/*")):
+        raise InputError(
+            f"{folder.location} holds a sweep with another {', '.join(changed)}. "
+            "Choose another folder with out=FOLDER."
+        )
+
+
+def _run_trials(sweep: Sweep, folder: RunFolder, progress: Progress) -> None:
+    examples = list(sweep.examples())
+    first = examples[0]
+    with starting_ray(first.cluster.address) as connect:
+        progress.phase("Starting Ray")
+        from tail_dist.cluster.parcels import Parcel
+        from tail_dist.cluster.placement import WAIT_SECONDS
+        from tail_dist.cluster.tuning import FOLDER, Trials, run_trials
+        from tail_dist.job.trial import TrialRunner
+
+        connect()
+        progress.phase("Preparing the source policies")
+        _prepare_sources(examples, folder, progress)
+        runner = TrialRunner(sweep, folder.location, folder.path, Parcel(None), first.progress)
+        axes = sweep.settings.parameters
+        # A request that cannot be met is refused here, and not from inside Tune's loop.
+        runner.bundles({key: axis.examples[-1] for key, axis in axes.items()})
+        trials = Trials(
+            sweep.settings,
+            runner.run,
+            runner.bundles,
+            runner.announce,
+            first.seed,
+            max(config.target_steps for config in examples),
+            first.cluster.wait_seconds or WAIT_SECONDS,
+        )
+        progress.phase("Running the trials")
+        has_state = any(folder.path.glob(f"{FOLDER}/experiment_state-*.json"))
+        restore = has_state and any(folder.path.glob(f"{TRIALS}/*"))
+        for values, error in run_trials(trials, folder.location, restore):
+            runner.record_failure(values, error)
+
+
+def _prepare_sources(examples: list[Config], folder: RunFolder, progress: Progress) -> None:
+    """Train and try each distinct policy once, so that the trials find it in the cache."""
+    distinct = {repr((config.source, config.policy)): config for config in examples}
+    for config in distinct.values():
+        entries = inputs.trained(config, folder.path, progress.show_detail)
+        if config.source.recording is None:
+            inputs.tried_in_source(config, entries)
+    progress.show_detail("")
+
+
+def _summarise(sweep: Sweep, folder: RunFolder, metric: str) -> list[TrialRecord]:
+    from tail_dist.report.sweep_figures import curves_by_key, heat_map
+
+    files = folder.path.glob(f"{TRIALS}/*/{TRIAL}")
+    axes = sweep.settings.parameters
+    trials = sorted(
+        (TrialRecord.read(file.parent) for file in files),
+        key=lambda trial: [
+            trial.values[key] if axis.listed is None else axis.listed.index(trial.values[key])
+            for key, axis in axes.items()
+        ],
+    )
+    folder.write(SUMMARY, summary_csv(trials))
+    listed = [key for key, axis in axes.items() if axis.listed and key != "seed"]
+    drawn = [key for key, axis in axes.items() if not axis.listed and key != "seed"]
+    write_figures(
+        folder,
+        {
+            "heat_map.png": heat_map(trials, listed, metric),
+            "curves.png": curves_by_key(trials, listed, drawn, metric),
+        },
+    )
+    return trials

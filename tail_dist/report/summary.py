@@ -1,0 +1,87 @@
+"""The closing summary of a run, from what `result.json` holds."""
+
+import math
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+COLOURS = {"restored": "green", "unchanged": "green", "partial": "yellow", "failed": "red"}
+COLUMNS = ("source", "before", "after")
+Rows = Mapping[str, Mapping[str, float]]
+
+
+def score_rows(score: Mapping[str, float]) -> Rows:
+    names = dict(zip(COLUMNS, ("source", "naive", "adapted"), strict=True))
+    return {
+        "return": {column: score[name] for column, name in names.items()},
+        "episode steps": {column: score[f"{name}_steps"] for column, name in names.items()},
+    }
+
+
+def score_line(score: Mapping[str, float]) -> str:
+    return (
+        f"Against the true map: recovery {number(score['recovery'])}, "
+        f"map error {number(score['map_error'])}, undo error {number(score['undo_error'])}"
+    )
+
+
+def table(rows: Rows) -> Table:
+    columns = [column for column in COLUMNS if any(column in row for row in rows.values())]
+    drawn = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    drawn.add_column("")
+    for column in columns:
+        drawn.add_column(column, justify="right")
+    for name, row in rows.items():
+        cells = [number(row[column]) if column in row else "" for column in columns]
+        drawn.add_row(Text(name.replace("_", " ")), *cells)
+    return drawn
+
+
+def number(value: float | str) -> str:
+    """Three or four figures. JSON holds NaN and the infinities as text."""
+    value = float(value)
+    if math.isnan(value):
+        return "–"
+    return (
+        f"{value:,.0f}" if 1000 <= abs(value) < 1e7 else f"{value:.{4 if abs(value) > 1 else 3}g}"
+    )
+
+
+def summary(result: Mapping[str, Any]) -> RenderableType:
+    verdict, score, location = result["verdict"], result["score"], result["location"]
+    rows = {**(score_rows(score) if score else {}), **result["evidence"]}
+    parts: list[RenderableType] = [table(rows), ""] if rows else []
+    if score:
+        parts += [Text(score_line(score)), ""]
+    parts.append(Text.assemble("Verdict: ", (verdict, f"bold {COLOURS[verdict]}")))
+    parts += map(Text, result["reasons"])
+    if result["explanation"] and verdict != "failed":
+        parts += ["", Text(result["explanation"])]
+    lines = [
+        "",
+        f"Target steps: {result['target_steps']:,} of at most {result['target_step_cap']:,}",
+        f"Run folder:   {location}",
+        *(f"{label + ':':14}{location}/{name}" for label, name in result["files"].items()),
+    ]
+    if verdict in ("restored", "partial"):
+        lines += ["", *_deployment(result)]
+    # A path or a line of code must survive copying, so these are never wrapped.
+    return Group(*parts, Text("\n".join(lines), overflow="ignore", no_wrap=True))
+
+
+def _deployment(result: Mapping[str, Any]) -> list[str]:
+    action = "policy(undo(observation))"
+    if result["maps_actions"]:
+        action = f"undo.action({action})"
+    return [
+        "To deploy it:" if result["verdict"] == "restored" else "To try it, with care:",
+        "    import tail_dist",
+        f"    undo = tail_dist.load({result['location']!r})",
+        f"    action = {action}",
+        f"Without Python or tail-dist: tail-dist export {shlex.quote(result['location'])}",
+    ]

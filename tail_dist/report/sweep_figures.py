@@ -1,0 +1,120 @@
+"""Figures of a sweep: a heat map over its keys, and curves with bands over its seeds."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm, Normalize
+from matplotlib.figure import Figure
+
+from tail_dist.report.figures import CURVES, label_curve
+from tail_dist.report.sweep_summary import TrialRecord, finals, grouped, short_names
+
+SMALLEST_SHOWN = 1e-4
+"""The floor of logarithmic scales, where an exact map's zero error goes."""
+
+
+def heat_map(trials: Sequence[TrialRecord], keys: Sequence[str], metric: str) -> Figure | None:
+    """Median last values: the first key across, the second down, a panel for the third."""
+    if not keys or not len(finals(trials, metric)):
+        return None
+    across, down, panel = keys[:1], keys[1:2], keys[2:3]
+    columns, rows, panels = (list(grouped(trials, part)) for part in (across, down, panel))
+    medians = np.full((len(panels), len(rows), len(columns)), np.nan)
+    for values, group in grouped(trials, keys[:3]).items():
+        if len(found := finals(group, metric)):
+            cell = panels.index(values[2:3]), rows.index(values[1:2]), columns.index(values[:1])
+            medians[cell] = np.median(found)
+    shades = np.maximum(medians, SMALLEST_SHOWN) if _is_error(metric) else medians
+    norm = (LogNorm if _is_error(metric) else Normalize)(np.nanmin(shades), np.nanmax(shades))
+    width = (0.75 * len(columns) + 0.2) * len(panels) + 2.6
+    figure = Figure(figsize=(width, 0.55 * len(rows) + 1.5), layout="constrained")
+    axes = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
+    names = short_names(keys)
+    for axis, title, values, shade in zip(axes, panels, medians, shades, strict=True):
+        image = axis.imshow(shade, cmap="YlGnBu", norm=norm, aspect="auto")
+        for (row, column), value in np.ndenumerate(values):
+            colour = "white" if np.isfinite(value) and norm(shade[row, column]) > 0.55 else "black"
+            text = "–" if np.isnan(value) else f"{value:.2g}" if abs(value) < 10 else f"{value:.0f}"
+            axis.text(column, row, text, ha="center", va="center", color=colour, fontsize=9)
+        axis.set_xticks(range(len(columns)), map("".join, columns), parse_math=False)
+        axis.set_yticks(range(len(rows)), map("".join, rows), parse_math=False)
+        axis.set_xlabel(names[keys[0]], parse_math=False)
+        if panel:
+            axis.set_title(f"{names[panel[0]]} = {title[0]}", fontsize=11, parse_math=False)
+    if down:
+        axes[0].set_ylabel(names[down[0]], parse_math=False)
+    figure.colorbar(image, ax=axes).set_label(f"median {metric}", parse_math=False)
+    return figure
+
+
+def curves_by_key(
+    trials: Sequence[TrialRecord], listed: Sequence[str], drawn: Sequence[str], metric: str
+) -> Figure | None:
+    """A row for each key: median curves for each of its values, then each trial's last value.
+
+    A band holds the middle half of the trials, which differ in their seed and the other keys.
+    """
+    metrics = [name for name in CURVES if any(name in trial.curves for trial in trials)]
+    keys = [*listed, *drawn] or list(trials[0].values if trials else ())
+    if not keys or not (metrics or len(finals(trials, metric))):
+        return None
+    figure = Figure(figsize=(3.3 * (len(metrics) + 1), 2.7 * len(keys)), layout="constrained")
+    axes = figure.subplots(len(keys), len(metrics) + 1, squeeze=False)
+    names = short_names(keys)
+    for row, key in zip(axes, keys, strict=True):
+        groups = grouped(trials, [key] if key in listed else [])
+        for axis, name in zip(row, metrics, strict=False):
+            for index, (values, group) in enumerate(groups.items()):
+                _draw_band(axis, group, name, f"C{index}", "".join(values))
+            label_curve(axis, name)
+        _draw_finals(row[-1], trials, key, key not in drawn, metric)
+        row[-1].set_xlabel(names[key], parse_math=False)
+        if key in listed and metrics and row[0].lines:
+            legend = row[0].legend(title=names[key], fontsize=8, frameon=False)
+            for text in (legend.get_title(), *legend.get_texts()):
+                text.set_parse_math(False)
+    return figure
+
+
+def _draw_band(
+    axis: Axes, trials: Sequence[TrialRecord], metric: str, colour: str, name: str
+) -> None:
+    curves = [np.array(trial.curves[metric]) for trial in trials if metric in trial.curves]
+    if not curves:
+        return
+    steps = np.linspace(min(c[0, 0] for c in curves), max(c[-1, 0] for c in curves), 100)
+    # A trial that ended early keeps its last value.
+    values = np.array([np.interp(steps, *curve.T) for curve in curves])
+    if _is_error(metric):
+        values = np.maximum(values, SMALLEST_SHOWN)
+        axis.set_yscale("log")
+    low, middle, high = np.percentile(values, [25, 50, 75], axis=0)
+    axis.plot(steps, middle, color=colour, label=name, marker="o" if steps[0] == steps[-1] else "")
+    axis.fill_between(steps, low, high, color=colour, alpha=0.18, linewidth=0)
+
+
+def _draw_finals(
+    axis: Axes, trials: Sequence[TrialRecord], key: str, is_listed: bool, metric: str
+) -> None:
+    groups = grouped(trials, [key])
+    for index, group in enumerate(groups.values()):
+        values = finals(group, metric)
+        if _is_error(metric):
+            values = np.maximum(values, SMALLEST_SHOWN)
+        if is_listed:
+            places = index + 0.4 * ((np.arange(len(values)) + 0.5) / max(len(values), 1) - 0.5)
+        else:
+            places = np.full(len(values), group[0].values[key])
+        axis.plot(places, values, "o", color=f"C{index * is_listed}", markersize=4, alpha=0.7)
+    if is_listed:
+        axis.set_xticks(range(len(groups)), map("".join, groups), parse_math=False, fontsize=8)
+    if _is_error(metric):
+        axis.set_yscale("log")
+    axis.set_title(f"Last {metric.replace('_', ' ')}", fontsize=11, parse_math=False)
+    axis.spines[["top", "right"]].set_visible(False)
+
+
+def _is_error(metric: str) -> bool:
+    """Errors span orders of magnitude, and get a logarithmic scale."""
+    return metric.endswith("_error")
