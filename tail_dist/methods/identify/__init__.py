@@ -1,0 +1,1 @@
+"""Identifying the map from what the actions did."""

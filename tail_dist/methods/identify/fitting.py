@@ -1,0 +1,204 @@
+"""Fitting a map so that the source's dynamics predict the target's steps.
+
+Each Gauss-Newton step lowers the error of the predicted *next target observation*. Measured
+there, neither squashing a channel nor blowing it up can help, so no determinant is needed, and
+a direction that the data leave open stays where it was. The fit is off-policy: it uses every
+target step, whoever chose the actions.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from tail_dist.maps import AffineMap, ChannelMap
+from tail_dist.methods.identify.frames import Frame
+from tail_dist.methods.source.dynamics import Dynamics
+from tail_dist.methods.source.likelihood import mapped, start_errors, step_errors, surprise
+from tail_dist.methods.source.transitions import Transitions
+
+LARGEST_STEP = 0.5
+"""In deviations of a source channel, as are the next two."""
+SETTLED = 3e-3
+PRIOR_DEVIATION = 0.2
+GAIN_DEVIATION = 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    affine: AffineMap
+    free: np.ndarray | None = None
+    """(outputs, inputs) which weights a fit may change, or None for all. A row with no free
+    weight keeps its bias too."""
+    gains: np.ndarray | None = None
+    """(actions,) how strongly each action works in the target. They soak up a change of mass or
+    of motors, which would otherwise bend the map, and are no part of it."""
+
+    @property
+    def transform(self) -> AffineMap | ChannelMap:
+        return simplest_form(self.affine)
+
+    def with_rows(self, rows: np.ndarray, new: AffineMap) -> "Candidate":
+        weight, bias = self.affine.weight.copy(), self.affine.bias.copy()
+        weight[rows], bias[rows] = new.weight, new.bias
+        if self.free is None:
+            return replace(self, affine=AffineMap(weight, bias))
+        free = self.free.copy()
+        free[rows] = new.weight != 0
+        return replace(self, affine=AffineMap(weight, bias), free=free)
+
+    def surprise(self, model: Dynamics, steps: Transitions) -> float:
+        return surprise(model, self.affine, steps, self.gains)
+
+
+def simplest_form(affine: AffineMap) -> AffineMap | ChannelMap:
+    """The same map, as a channel map if no row draws on more than one channel."""
+    if np.count_nonzero(affine.weight, axis=1).max() > 1:
+        return affine
+    index = np.abs(affine.weight).argmax(axis=1)
+    scale = affine.weight[np.arange(len(index)), index]
+    return ChannelMap(index, scale, affine.bias, affine.weight.shape[1])
+
+
+def fit(model: Dynamics, steps: Transitions, start: Candidate, iterations: int) -> Candidate:
+    system = System(model, steps, start)
+    current = start
+    # A weak prior holds whatever the data do not: the map at its start, and the gains at 1.
+    from_prior = torch.zeros(len(system.prior), dtype=torch.float64)
+    if start.gains is not None:
+        from_prior[len(system.rows) :] = torch.tensor(start.gains - 1)
+    for _ in range(iterations if len(system.rows) else 0):
+        curvature, slopes = system.linearise(current)
+        step = -torch.linalg.solve_ex(curvature, slopes.sum(dim=0) + system.prior * from_prior)[0]
+        size = system.size(step)
+        if not np.isfinite(size):
+            break
+        step *= LARGEST_STEP / max(size, LARGEST_STEP)
+        current, from_prior = system.moved(current, step), from_prior + step
+        if size < SETTLED:
+            break
+    return current
+
+
+class System:
+    """The normal equations for a change of the map: states += change @ [coordinates, 1]."""
+
+    def __init__(self, model: Dynamics, steps: Transitions, start: Candidate) -> None:
+        self.model, self.steps, self.is_dense = model, steps, start.free is None
+        self.smooth = model.smooth.numpy()
+        self.deviation = model.deviation.numpy()
+        seen = steps.observations
+        self.frame = Frame.whitening(seen) if self.is_dense else Frame.standardising(seen)
+        self.before, self.after, self.firsts = (
+            torch.tensor(np.column_stack([self.frame(values), np.ones(len(values))])).float()
+            for values in (steps.before, steps.after, steps.firsts)
+        )
+        self.shape = (len(self.smooth), self.before.shape[1])
+        free = np.ones(self.shape, dtype=bool)
+        if start.free is not None:
+            free = np.column_stack([start.free, start.free.any(axis=1)])[self.smooth]
+        self.rows, self.columns = torch.tensor(free).nonzero().T
+        self.gains = 0 if start.gains is None else len(start.gains)
+        self.prior = torch.tensor(
+            [PRIOR_DEVIATION**-2] * len(self.rows) + [GAIN_DEVIATION**-2] * self.gains
+        ).double()
+
+    def linearise(self, candidate: Candidate) -> tuple[Tensor, Tensor]:
+        """The Gauss-Newton matrix with the prior, and each step's and each start's gradient.
+
+        Shapes: (unknowns, unknowns) and (steps + episodes, unknowns).
+        """
+        model, smooth = self.model, len(self.smooth)
+        before, sent, after = mapped(model, candidate.affine, self.steps)
+        actions = sent if candidate.gains is None else sent * torch.tensor(candidate.gains).float()
+        errors = step_errors(model, before, actions, after)
+        weights, jacobian = errors.weights, model.jacobian(before, actions)
+        back = self.back(candidate.affine)
+        # The predicted change stands in for the observed one, which carries the error itself.
+        miss = torch.linalg.solve(model.decorrelate, errors.values.T).T
+        change = self.after - miss @ back - self.before
+        by_state = jacobian[..., :smooth]
+        by_gain = (jacobian[..., smooth:] * sent[:, None])[..., : self.gains]
+
+        pulls = (weights * errors.values)[:, None]
+        by_weight = (pulls @ by_state)[:, 0, self.rows] * self.before[:, self.columns]
+        by_weight += (pulls @ model.decorrelate)[:, 0, self.rows] * change[:, self.columns]
+        slopes = torch.cat([by_weight, (pulls @ by_gain)[:, 0]], dim=1)
+
+        weighted = by_gain * weights[..., None]
+        cross = torch.einsum("njm,nk->jkm", by_state.mT @ weighted, self.before)
+        cross += torch.einsum("njm,nk->jkm", model.decorrelate.T @ weighted, change)
+        cross = cross[self.rows, self.columns]
+        corner = by_gain.flatten(0, 1).T @ weighted.flatten(0, 1)
+        own = (self._dense if self.is_dense else self._sparse)(by_state, weights, change)
+
+        starts = start_errors(model, model.states(candidate.affine(self.steps.firsts)))
+        expected = (self.firsts - starts.values @ back)[:, self.columns]
+        pull = starts.weights[:, self.rows] * expected
+        own += (pull.T @ expected) * (self.rows[:, None] == self.rows)
+        start_slopes = functional.pad(pull * starts.values[:, self.rows], (0, self.gains))
+
+        whole = torch.cat([torch.cat([own, cross], 1), torch.cat([cross.T, corner], 1)]).double()
+        whole.diagonal().mul_(1 + 1e-5).add_(self.prior)
+        return whole, torch.cat([slopes, start_slopes]).double()
+
+    def moved(self, candidate: Candidate, step: Tensor) -> Candidate:
+        change = np.zeros((len(self.deviation), self.shape[1]))
+        change[self.smooth] = self._table(step).numpy()
+        change *= self.deviation[:, None]
+        extra = self.frame.affine(change[:, :-1], change[:, -1])
+        affine = AffineMap(
+            candidate.affine.weight + extra.weight, candidate.affine.bias + extra.bias
+        )
+        if candidate.gains is None:
+            return replace(candidate, affine=affine)
+        return Candidate(affine, candidate.free, candidate.gains + step[len(self.rows) :].numpy())
+
+    def size(self, step: Tensor) -> float:
+        """The most that a step moves any state, as a root mean square."""
+        return float(self._table(step).norm(dim=1).max())
+
+    def _table(self, step: Tensor) -> Tensor:
+        table = step.new_zeros(self.shape)
+        table[self.rows, self.columns] = step[: len(self.rows)]
+        return table
+
+    def back(self, affine: AffineMap) -> Tensor:
+        """(smooth, coordinates + 1): from a change of state to the change of coordinates."""
+        forward = affine.weight @ self.frame.colour / self.deviation[:, None]
+        gram = forward @ forward.T + 1e-6 * np.eye(len(forward))
+        back = np.linalg.solve(gram, forward)[self.smooth]
+        return torch.tensor(np.column_stack([back, np.zeros(len(back))])).float()
+
+    def _sparse(self, by_state: Tensor, weights: Tensor, change: Tensor) -> Tensor:
+        total = torch.zeros(len(self.rows), len(self.rows))
+        for chunk in torch.arange(len(weights)).split(128):
+            jacobian = by_state[chunk][..., self.rows] * self.before[chunk, None][..., self.columns]
+            jacobian.addcmul_(
+                self.model.decorrelate[:, self.rows], change[chunk, None][..., self.columns]
+            )
+            jacobian = jacobian.mul_(weights[chunk, :, None].sqrt()).flatten(0, 1)
+            total.addmm_(jacobian.T, jacobian)
+        return total
+
+    def _dense(self, by_state: Tensor, weights: Tensor, change: Tensor) -> Tensor:
+        """The same as `_sparse`, through the Jacobian's Kronecker structure: far less work."""
+        root = weights[..., None].sqrt()
+        first, second = by_state * root, self.model.decorrelate * root
+
+        def block(left: Tensor, right: Tensor, these: Tensor, those: Tensor) -> Tensor:
+            outer = (these[:, :, None] * those[:, None]).flatten(1)
+            product = (left.mT @ right).flatten(1).T @ outer
+            rows, columns = self.shape
+            product = product.view(rows, rows, columns, columns).transpose(1, 2)
+            return product.reshape(rows * columns, -1)
+
+        mixed = block(first, second, self.before, change)
+        return (
+            block(first, first, self.before, self.before)
+            + block(second, second, change, change)
+            + mixed
+            + mixed.T
+        )

@@ -1,0 +1,145 @@
+"""The ladder of affine families: the simplest that held-out steps rate as well as the best."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tail_dist.maps import AffineMap
+from tail_dist.methods.identify.fitting import Candidate, fit
+from tail_dist.methods.identify.flags import with_flags
+from tail_dist.methods.identify.frames import Frame, moving
+from tail_dist.methods.identify.search import Lead
+from tail_dist.methods.identify.wiring import nearest_wiring, rewire
+from tail_dist.methods.source.knowledge import Source
+from tail_dist.methods.source.likelihood import strain
+from tail_dist.methods.source.transitions import Transitions
+
+MOST_STEPS = 4000
+"""More steps than these, drawn at random, would slow a fit and not change it."""
+STRETCH = 20
+"""Steps are held out in stretches, since neighbours are nearly copies of each other."""
+NEAR = (0.4, 0.15, 0.05, 0.015)
+"""Distances, in deviations, within which a channel is tried as untouched, the boldest first."""
+
+
+@dataclass(frozen=True)
+class Ladder:
+    source: Source
+    steps: Transitions
+    train: Transitions
+    held_out: Transitions
+
+    @classmethod
+    def of(cls, source: Source, steps: Transitions) -> "Ladder":
+        stretch = max(1, min(STRETCH, len(steps) // 16))
+        held = np.arange(len(steps)) // stretch % 4 == 2
+        if held.sum() < 8:
+            return cls(source, steps, steps, steps)
+        parts = steps, steps.take(~held), steps.take(held)
+        return cls(source, *(part.thinned(MOST_STEPS) for part in parts))
+
+    def climb(self, lead: Lead) -> tuple[Lead, Candidate]:
+        """Fit each family. Gives the lead brought up to date, and the map chosen."""
+        model, train, actions = self.source.dynamics, self.train, self.source.actions
+        gains = None if actions.is_discrete else np.ones(actions.size)
+        wiring, dense = fit(model, train, replace(lead.wiring, gains=gains), 6), lead.dense
+        if dense is not None:
+            dense = fit(model, train, replace(self.tamed(dense), gains=gains), 12)
+            wiring = self.best(wiring, fit(model, train, nearest_wiring(model, train, dense), 4))
+        if dense is None or self.loss(wiring) < self.loss(dense) + 1:
+            wiring = rewire(model, train, with_flags(model, self.steps, wiring))
+        if dense is not None and self.loss(wiring) < self.loss(dense) + 0.3:
+            dense = self.best(dense, fit(model, train, replace(wiring, free=None), 8))
+        chosen = wiring if dense is None or self.suffices(wiring, dense) else dense
+        chosen = self.simplified(with_flags(model, self.steps, chosen))
+        return Lead(lead.reading, wiring, dense), chosen
+
+    def loss(self, candidate: Candidate) -> float:
+        return candidate.surprise(self.source.dynamics, self.held_out)
+
+    def best(self, *candidates: Candidate) -> Candidate:
+        return min(candidates, key=self.loss)
+
+    def distance(self, one: Candidate, other: Candidate) -> float:
+        """The median over channels of the root mean square difference, in deviations."""
+        difference = one.affine(self.steps.after) - other.affine(self.steps.after)
+        return float(np.median(np.sqrt(np.mean(difference**2, axis=0)) / self.source.spread[1]))
+
+    def suffices(self, simple: Candidate, rich: Candidate) -> bool:
+        """Whether the simpler map explains held-out steps about as well.
+
+        Where the physics differ a little, a richer map bends to hide some of that and scores
+        better for being wrong. So the more it leaves unexplained, the more it has to win by.
+        """
+        model = self.source.dynamics
+        unexplained = strain(model, rich.affine, self.held_out)
+        allowance = 0.03 + min(0.4, 3 * unexplained) * (self.distance(simple, rich) < 0.06)
+        return self.loss(simple) - self.loss(rich) < allowance
+
+    def tamed(self, dense: Candidate) -> Candidate:
+        """A direction that hardly moved may have huge weights, and new steps may move it."""
+        model, seen = self.source.dynamics, self.train.observations
+        margin = 2 * model.deviation.numpy()
+        outputs = dense.affine(seen).clip(model.low.numpy() - margin, model.high.numpy() + margin)
+        return replace(dense, affine=Frame.whitening(seen).regress(seen, outputs))
+
+    def simplified(self, candidate: Candidate) -> Candidate:
+        """Leave exactly as they are, up to sign, all the channels that the steps allow."""
+        model, seen = self.source.dynamics, self.steps.observations
+        copies, distances = self._nearest_copies(candidate)
+        tried = np.zeros(len(distances), dtype=bool)
+        simple = candidate
+        for near in NEAR:
+            rows = distances < near
+            if np.array_equal(rows, tried) or not rows.any():
+                continue
+            tried = rows
+            for attempt in self._with_copies(candidate, copies, rows):
+                if self.suffices(fit(model, self.train, attempt, 3), candidate):
+                    simple = attempt
+                    break
+            if simple is not candidate:
+                break
+        simple = fit(model, self.steps, simple, 5)
+        # A channel that has not moved, and reads what it should, is presumed healthy.
+        idle = np.flatnonzero(~moving(simple.affine(seen)) & (distances < NEAR[-1]))
+        return _frozen(simple, idle, copies)
+
+    def _nearest_copies(self, candidate: Candidate) -> tuple[AffineMap, np.ndarray]:
+        """For each row, the plain copy of a channel that is nearest to it, and how near."""
+        seen, weight = self.steps.observations, candidate.affine.weight
+        outputs, rows = candidate.affine(seen), np.arange(len(weight))
+        in_place = np.minimum(rows, seen.shape[1] - 1)
+        index = np.where(
+            moving(outputs), np.abs(weight * seen.std(axis=0)).argmax(axis=1), in_place
+        )
+        sign = np.where(weight[rows, index] < 0, -1.0, 1.0)
+        copies = AffineMap(np.eye(seen.shape[1])[index] * sign[:, None], np.zeros(len(weight)))
+        distances = np.sqrt(np.mean((copies(seen) - outputs) ** 2, axis=0)) / self.source.spread[1]
+        # One channel of many can be near a copy by chance. Only a pattern is worth a bold guess.
+        if np.mean(distances < NEAR[0]) < 0.3:
+            distances = distances * NEAR[0] / NEAR[-1]
+        return copies, distances
+
+    def _with_copies(
+        self, candidate: Candidate, copies: AffineMap, rows: np.ndarray
+    ) -> list[Candidate]:
+        if candidate.free is not None:
+            return [_frozen(candidate, np.flatnonzero(rows), copies)]
+        # The channels left may mix among themselves alone, or draw on the others too.
+        attempts = []
+        seen = self.steps.observations
+        for columns in (~copies.weight[rows].any(axis=0), np.ones(seen.shape[1], dtype=bool)):
+            weight = candidate.affine.weight * columns
+            bias = candidate.affine.bias + (candidate.affine.weight - weight) @ seen.mean(axis=0)
+            free = np.tile(columns, (len(rows), 1))
+            sparse = Candidate(AffineMap(weight, bias), free, candidate.gains)
+            attempts.append(_frozen(sparse, np.flatnonzero(rows), copies))
+        return attempts
+
+
+def _frozen(candidate: Candidate, rows: np.ndarray, copies: AffineMap) -> Candidate:
+    candidate = candidate.with_rows(rows, AffineMap(copies.weight[rows], copies.bias[rows]))
+    if candidate.free is not None:
+        candidate.free[rows] = False
+    return candidate

@@ -1,0 +1,108 @@
+"""Searching among channel maps: which target channel feeds which source channel, and how."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from tail_dist.maps import AffineMap
+from tail_dist.methods.identify.fitting import Candidate, fit
+from tail_dist.methods.identify.frames import Frame, moving
+from tail_dist.methods.source.dynamics import Dynamics
+from tail_dist.methods.source.transitions import Transitions
+
+ALIKE = 0.6
+"""Channels that correlate more than this may have been taken for each other."""
+MOST_SWAPS = 150
+
+
+def nearest_wiring(model: Dynamics, steps: Transitions, dense: Candidate) -> Candidate:
+    """The channel map whose outputs are most like those of a dense one."""
+    seen, outputs = steps.observations, dense.affine(steps.observations)
+    levels = _correlations(outputs, seen)
+    changes = _correlations(
+        dense.affine(steps.after) - dense.affine(steps.before), steps.after - steps.before
+    )
+    likeness = -np.log1p(1e-6 - levels**2) - np.log1p(1e-6 - changes**2)
+    weight = np.zeros_like(levels)
+    chosen = linear_sum_assignment(likeness, maximize=True)
+    weight[chosen] = np.sign(levels + changes)[chosen]
+    weight *= outputs.std(axis=0)[:, None]
+    affine = Frame.standardising(seen).affine(weight, outputs.mean(axis=0))
+    return Candidate(affine, affine.weight != 0, dense.gains)
+
+
+def rewire(model: Dynamics, steps: Transitions, start: Candidate) -> Candidate:
+    """Try single changes of the wiring, and keep each that makes the steps more likely."""
+    sample = steps.thinned(600)
+    best = fit(model, steps, start, 8)
+    for _ in range(2 * len(model.smooth)):
+        bar = best.surprise(model, sample)
+        ranked = sorted(
+            ((move.surprise(model, sample), move) for _, move in moves(model, steps, best)),
+            key=lambda scored: scored[0],
+        )
+        # A change usually needs its scales fitted again before it shows its worth.
+        tried = (fit(model, sample, move, 3) for _, move in ranked[:4])
+        better = next(
+            (move for move in tried if move.surprise(model, sample) < bar - tie(model, sample)),
+            None,
+        )
+        if better is None:
+            break
+        best = fit(model, steps, better, 4)
+    return best
+
+
+def tie(model: Dynamics, steps: Transitions) -> float:
+    """A difference in surprise that this many steps cannot tell from none."""
+    return 10 / len(steps) / len(model.smooth)
+
+
+def moves(
+    model: Dynamics, steps: Transitions, wiring: Candidate
+) -> Iterator[tuple[list[int], Candidate]]:
+    """Each neighbouring channel map, with the rows in which it differs."""
+    seen, weight = steps.observations, wiring.affine.weight
+    outputs, standard = wiring.affine(seen), Frame.standardising(seen)
+    smooth = model.smooth.numpy()
+    fed = [int(row) for row in smooth if weight[row].any()]
+    index = np.abs(weight).argmax(axis=1)
+    unused = np.flatnonzero(moving(seen) & ~weight.any(axis=0))
+
+    def feeding(rows: list[int], channels: list[int], signs: np.ndarray) -> Candidate:
+        """These rows fed by these channels, each row keeping its mean and deviation."""
+        scaled = np.eye(seen.shape[1])[channels] * (signs * outputs[:, rows].std(axis=0))[:, None]
+        return wiring.with_rows(np.array(rows), standard.affine(scaled, outputs[:, rows].mean(0)))
+
+    for row in fed:
+        yield [row], feeding([row], [index[row]], -np.sign(weight[[row], index[row]]))
+
+    likeness = _correlations(outputs, seen)
+    owner = {int(index[row]): row for row in fed}
+    swaps = [
+        (row, channel)
+        for row in fed
+        for channel in (*owner, *unused)
+        if owner.get(channel, -1) < row and (abs(likeness[row, channel]) > ALIKE or len(fed) < 7)
+    ]
+    for row, channel in sorted(swaps, key=lambda at: -abs(likeness[at]))[:MOST_SWAPS]:
+        rows, channels = [row], [channel]
+        if channel in owner:
+            rows, channels = [row, owner[channel]], [channel, index[row]]
+        yield rows, feeding(rows, channels, np.copysign(1, likeness[rows, channels]))
+
+    # A channel that has only now begun to move may feed a row that had none.
+    waiting = [(row, channel) for row in smooth if row not in fed for channel in unused]
+    for row, channel in waiting[:MOST_SWAPS]:
+        for sign in (1, -1):
+            scale = sign * float(model.deviation[row]) / seen[:, channel].std()
+            start = model.mean[row] + model.deviation[row] * model.first_mean[smooth == row]
+            bias = start.numpy() - scale * steps.firsts[:, channel].mean()
+            new = AffineMap(scale * np.eye(seen.shape[1])[[channel]], bias)
+            yield [int(row)], wiring.with_rows(np.array([row]), new)
+
+
+def _correlations(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """(left's channels, right's channels), and 0 for a constant one."""
+    return Frame.standardising(left)(left).T @ Frame.standardising(right)(right) / len(left)

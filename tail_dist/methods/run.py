@@ -1,0 +1,41 @@
+"""One entry point for every method. Each ends in the same verdict."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from tail_dist.methods.auto import AutoSettings, run_auto
+from tail_dist.methods.identify.estimate import Estimate
+from tail_dist.methods.problem import Outcome, Problem
+from tail_dist.methods.source.knowledge import Source
+from tail_dist.methods.tail import AdversarialSettings, TailSettings, run_adversarial, run_tail
+from tail_dist.methods.trials import Trials
+from tail_dist.methods.verify.verdict import Judge
+
+
+@dataclass(frozen=True)
+class MethodSettings:
+    method: Literal["auto", "tail", "adversarial"] = "auto"
+    auto: AutoSettings = field(default_factory=AutoSettings)
+    tail: TailSettings = field(default_factory=TailSettings)
+    adversarial: AdversarialSettings = field(default_factory=AdversarialSettings)
+
+
+def run_method(problem: Problem, settings: MethodSettings) -> Outcome:
+    """The same problem, seed and episodes always give the same outcome."""
+    source = Source(problem, settings.auto.source)
+    if settings.method == "auto":
+        return run_auto(source, settings.auto, settings.tail)
+
+    judge, budget = Judge(source), problem.target.steps_left()
+    held_back = min(budget // 4, 4 * problem.horizon * max(1, len(problem.policies)))
+    if settings.method == "tail":
+        undo, learned = run_tail(problem, settings.tail, budget - held_back)
+    else:
+        undo, learned = run_adversarial(problem, settings.adversarial, budget - held_back)
+    estimate = Estimate(undo.transform, strain=np.inf)
+    trial = Trials(source, learned, np.random.default_rng([problem.seed, 1])).drive(undo, held_back)
+    assessment = judge.assess(estimate, trial)
+    problem.reporter.metrics({"behaviour_gap": assessment.gap}, undo)
+    return judge.outcome(estimate, assessment, [each for own in trial for each in own], learned)

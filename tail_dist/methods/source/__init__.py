@@ -1,0 +1,1 @@
+"""What is learned about the source: how its policies behave, and how it responds to actions."""

@@ -1,0 +1,99 @@
+"""How well the source's dynamics explain target steps behind a map."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tail_dist.maps import AffineMap, Transform
+from tail_dist.methods.source.dynamics import (
+    DEGREES_OF_FREEDOM,
+    PRECISION,
+    Dynamics,
+    student_loss,
+)
+from tail_dist.methods.source.transitions import Transitions
+
+
+@dataclass(frozen=True)
+class Errors:
+    """Prediction errors (rows, smooth), with scales widened until they cover them."""
+
+    values: Tensor
+    scale: Tensor
+
+    @classmethod
+    def covered(cls, values: Tensor, expected: Tensor) -> "Errors":
+        """Add each channel's most likely extra noise.
+
+        The target may be noisier than the source, and a wrong map looks like noise. The extra
+        shrinks as a fit improves, which anneals the fit with no schedule.
+        """
+        squares, variance = values.detach().square(), expected.detach().square()
+        extra = squares.median(dim=0).values
+        for _ in range(4):
+            total = variance + extra
+            robust = (DEGREES_OF_FREEDOM + 1) * squares / (DEGREES_OF_FREEDOM + squares / total)
+            weight = total.square().reciprocal()
+            target = ((robust - variance) * weight).sum(dim=0) / weight.sum(dim=0)
+            extra = target.clamp(min=extra / 10)
+        return cls(values, (expected.square() + extra).sqrt())
+
+    @property
+    def weights(self) -> Tensor:
+        """For reweighted least squares."""
+        return (DEGREES_OF_FREEDOM + 1) / (
+            DEGREES_OF_FREEDOM * self.scale.square() + self.values.square()
+        )
+
+    @property
+    def loss(self) -> Tensor:
+        return student_loss(self.values, self.scale)
+
+
+def step_errors(model: Dynamics, before: Tensor, actions: Tensor, after: Tensor) -> Errors:
+    error, scale, _ = model(before, actions, after)
+    return Errors.covered(error, scale)
+
+
+def start_errors(model: Dynamics, firsts: Tensor) -> Errors:
+    return Errors.covered(firsts - model.first_mean, model.first_deviation + PRECISION)
+
+
+def mapped(model: Dynamics, transform: Transform, steps: Transitions) -> tuple[Tensor, ...]:
+    """The states before each step, the actions, and the states after."""
+    return (
+        model.states(transform(steps.before)),
+        torch.tensor(steps.actions).float(),
+        model.states(transform(steps.after)),
+    )
+
+
+def strain(model: Dynamics, transform: Transform, steps: Transitions) -> float:
+    """How much larger the errors are than the model expects, as a mean log ratio. 0 is a match."""
+    before, actions, after = mapped(model, transform, steps)
+    error, scale, _ = model(before, actions, after)
+    # States far outside the source's range widen the model's scale: that is no excuse.
+    beyond = model.nearest_known(before)[1].norm(dim=1, keepdim=True)
+    expected = (scale - beyond).clamp(min=PRECISION)
+    return float((Errors.covered(error, expected).scale / expected).log().mean())
+
+
+def surprise(
+    model: Dynamics, affine: AffineMap, steps: Transitions, gains: np.ndarray | None = None
+) -> float:
+    """The negative log-likelihood of target steps, in nats a step and channel, less a constant.
+
+    The map's volume counts, so squashing the observations does not help. A direction squashed
+    to nothing costs what it would if nothing about it could be predicted.
+    """
+    before, actions, after = mapped(model, affine, steps)
+    if gains is not None:
+        actions = actions * torch.tensor(gains).float()
+    loss = step_errors(model, before, actions, after).loss.sum()
+    loss += start_errors(model, model.states(affine(steps.firsts))).loss.sum()
+    centred = (after - after.mean(dim=0)).double()
+    covariance = centred.T @ centred / len(steps) + PRECISION**2 * torch.eye(after.shape[1])
+    volume = torch.logdet(covariance) / 2 * (1 + len(steps.firsts) / len(steps))
+    return float(loss / len(steps) - volume) / after.shape[1]

@@ -1,0 +1,1 @@
+"""The verdict: whether the repair worked, judged with no reward."""

@@ -1,0 +1,113 @@
+"""Do mapped target episodes look like the source's? Calibrated on source against source."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import ot
+
+from tail_dist.episodes import Episode
+from tail_dist.transport import dtw_matrix
+
+WINDOW = 24
+"""Episodes are compared in pieces of this many steps, so that a gait's phase does not matter."""
+MOST_WINDOWS = 16
+MOST_EPISODES = 24
+DRAWS = 2000
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One statistic of some episodes, and the values it takes for as many of the source's own."""
+
+    value: float
+    own: np.ndarray
+
+    @property
+    def usual(self) -> float:
+        return float(self.own.mean())
+
+    def bound(self, quantile: float) -> float:
+        return float(np.quantile(self.own, quantile))
+
+
+class Yardstick:
+    """A policy's episodes in the source, to measure others against."""
+
+    def __init__(
+        self, reference: Sequence[Episode], random: Sequence[Episode], deviation: np.ndarray
+    ) -> None:
+        self.lengths = np.array([episode.steps for episode in reference])
+        self.reference, self.deviation = _spread_out(reference, MOST_EPISODES), deviation
+        pieces = [self._windows(episode) for episode in self.reference]
+        self._pieces = [window for windows, _ in pieces for window in windows]
+        self._starts = np.concatenate([starts for _, starts in pieces])
+        self._owners = np.repeat(np.arange(len(pieces)), [len(starts) for _, starts in pieces])
+        self._own: dict[int | None, np.ndarray] = {}
+        self.random = float(np.mean([self._distance(each) for each in _spread_out(random, 8)]))
+        """The distance of random actions."""
+
+    def distance(self, episodes: Sequence[Episode]) -> Comparison:
+        """The mean over episodes of the transport distance, a step and channel, in deviations."""
+        episodes = _spread_out(_distinct(episodes), MOST_EPISODES)
+        rng = np.random.default_rng(0)
+        # A short stump of an episode says less than a whole one.
+        weights = [1 if each.ended else min(1, each.steps / self.typical) for each in episodes]
+        own = [rng.choice(self._own_distances(self._cut(each)), DRAWS) for each in episodes]
+        value = np.average([self._distance(each) for each in episodes], weights=weights)
+        return Comparison(float(value), np.average(own, weights=weights, axis=0))
+
+    def lifetime(self, episodes: Sequence[Episode]) -> Comparison:
+        """The mean length. An episode that we cut gets the length that the source's reach."""
+        lengths = []
+        for episode in _distinct(episodes):
+            longer = self.lengths[self.lengths >= episode.steps]
+            lengths.append(episode.steps if episode.ended or not len(longer) else longer.mean())
+        own = np.random.default_rng(0).choice(self.lengths, (DRAWS, len(lengths))).mean(axis=1)
+        return Comparison(float(np.mean(lengths)), own)
+
+    @property
+    def typical(self) -> int:
+        return int(np.ceil(self.lengths.mean()))
+
+    def _own_distances(self, cut: int | None) -> np.ndarray:
+        if cut not in self._own:
+            heads = [episode if cut is None else episode.head(cut) for episode in self.reference]
+            others = len(heads) > 1
+            self._own[cut] = np.array(
+                [self._distance(head, at if others else -1) for at, head in enumerate(heads)]
+            )
+        return self._own[cut]
+
+    def _cut(self, episode: Episode) -> int | None:
+        return None if episode.ended or episode.steps >= self.lengths.max() else episode.steps
+
+    def _distance(self, episode: Episode, leave_out: int = -1) -> float:
+        """Against the same part of the source's episodes, if this one was cut short."""
+        windows, starts = self._windows(episode)
+        kept = self._owners != leave_out
+        if self._cut(episode) is not None:
+            kept &= self._starts <= starts[-1] + WINDOW // 2
+        pieces = [self._pieces[at] for at in np.flatnonzero(kept)]
+        if episode.steps < WINDOW and not episode.ended:
+            pieces = [piece[: episode.steps + 1] for piece in pieces]
+        lengths = np.maximum.outer(list(map(len, windows)), list(map(len, pieces)))
+        costs = dtw_matrix(windows, pieces) / lengths / np.sqrt(len(self.deviation))
+        return float(ot.emd2([], [], costs))
+
+    def _windows(self, episode: Episode) -> tuple[list[np.ndarray], np.ndarray]:
+        count = int(np.clip(np.ceil(episode.steps / WINDOW), 1, MOST_WINDOWS))
+        starts = np.linspace(0, max(0, episode.steps - WINDOW), count).astype(int)
+        return [
+            episode.observations[at : at + WINDOW + 1] / self.deviation for at in starts
+        ], starts
+
+
+def _distinct(episodes: Sequence[Episode]) -> list[Episode]:
+    """An exact repeat is no further evidence."""
+    return list({each.observations.tobytes(): each for each in episodes if each.steps}.values())
+
+
+def _spread_out(episodes: Sequence[Episode], most: int) -> list[Episode]:
+    chosen = np.linspace(0, len(episodes) - 1, min(most, len(episodes))).astype(int)
+    return [episodes[at] for at in chosen]

@@ -1,0 +1,310 @@
+"""Weighing the evidence. A false `restored` is the worst mistake, so every check must pass."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from tail_dist.episodes import Episode
+from tail_dist.maps import AffineMap, ChannelMap, Transform, UndoMap
+from tail_dist.maps.findings import Findings
+from tail_dist.methods.identify.estimate import Estimate
+from tail_dist.methods.problem import Outcome, Verdict
+from tail_dist.methods.source.knowledge import WAVE, Source
+from tail_dist.methods.verify.behaviour import Yardstick
+from tail_dist.methods.verify.physics import dead_channels, prediction_errors
+from tail_dist.policies.protocol import Policy
+from tail_dist.rollout.requests import Drive, EpisodeRequest
+
+Trial = Sequence[Sequence[Episode]]
+"""For each policy, target episodes that it drove."""
+
+TOLERATED_GAP = 0.06
+"""How far from the source's episodes towards random ones a restored policy may be."""
+TOLERATED_LIFETIME = 0.12
+TOLERATED_PREDICTION_ERROR = 0.3
+TOLERATED_DRIFT = 0.1
+"""How far the trial's steps may move the map, in deviations."""
+UNDETERMINED = 0.2
+"""The standard error, in deviations, past which a channel counts as undetermined."""
+TIGHT = 0.06
+"""A strain and a drift under which the map and the physics are right to the model's precision."""
+PARTLY = 0.6
+"""The gap under which a repair counts as partial."""
+
+
+@dataclass(frozen=True)
+class Assessment:
+    verdict: Verdict
+    gap: float
+    """0 where the episodes look like the source's, 1 where they are as far off as random ones."""
+    reasons: tuple[str, ...] = ()
+    evidence: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    findings: Findings = field(default_factory=Findings)
+
+    @property
+    def is_good(self) -> bool:
+        return self.verdict in (Verdict.RESTORED, Verdict.UNCHANGED)
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        names = {"wasserstein": "transport distance", "prediction_error": "prediction error"}
+        rows = {metric: self.evidence.get(name, {}) for metric, name in names.items()}
+        after = {metric: row["after"] for metric, row in rows.items() if row}
+        return after | {"behaviour_gap": self.gap}
+
+    def abandoned(self) -> "Assessment":
+        """The same, for a caller that hands back the identity in the map's place."""
+        reason = "The best map found did worse than none, so the map handed back changes nothing."
+        evidence = {
+            name: {**row, "after": row["before"]}
+            for name, row in self.evidence.items()
+            if "before" in row
+        }
+        findings = replace(self.findings, scale_error=None, offset_error=None, undetermined=())
+        return Assessment(Verdict.FAILED, self.gap, (reason, *self.reasons), evidence, findings)
+
+
+class Judge:
+    def __init__(self, source: Source) -> None:
+        self.source, self.problem = source, source.problem
+        same_size = self.problem.source.observations.size == self.problem.target.observations.size
+        self.nothing = source.identity if same_size else None
+        """The map that does nothing, where there is one."""
+
+    @cached_property
+    def yardsticks(self) -> list[Yardstick]:
+        source = self.source
+        return [Yardstick(own, source.random, source.spread[1]) for own in source.behaviour]
+
+    def assess(self, estimate: Estimate, trial: Trial, drift: float | None = None) -> Assessment:
+        """Judge a map by a trial. `drift` is how far a fit to the trial's steps moved the map."""
+        self.problem.reporter.phase("Verifying")
+        episodes = [episode for own in trial for episode in own]
+        if not all(any(episode.steps for episode in own) for own in trial):
+            reason = "No target steps were left to try the map on. Raise target_steps."
+            return Assessment(Verdict.FAILED, 1.0, (reason,), findings=self._findings(estimate, ()))
+        tight = drift is not None and max(drift, estimate.strain) < TIGHT
+        mapped = [_mapped(own, estimate.transform) for own in trial]
+        gap, faults = self._behaviour(mapped, tight)
+        findings = self._findings(estimate, dead_channels(self.source, _flat(mapped)))
+        errors, physical = self._physics(estimate, episodes, findings, drift)
+        faults += physical
+        if not faults and findings.undetermined and self._doubt_matters(estimate):
+            faults.append(self._undetermined(findings))
+        evidence = {"prediction error": errors, **self._behaviour_table(trial, mapped)}
+        return self._conclude(estimate, gap, faults, evidence, findings)
+
+    def assess_log(
+        self, estimate: Estimate, log: Sequence[Episode], held_out: Sequence[Episode], drift: float
+    ) -> Assessment:
+        """Judge a map fitted to a recording, in which the repaired policy has not acted."""
+        self.problem.reporter.phase("Verifying")
+        mapped = _mapped(log, estimate.transform)
+        findings = self._findings(estimate, dead_channels(self.source, mapped))
+        errors, faults = self._physics(estimate, held_out, findings, drift)
+        gap = 1.0 if errors and _excess(errors) > TOLERATED_PREDICTION_ERROR else 0.0
+        if findings.undetermined and self._doubt_matters(estimate):
+            faults.append(self._undetermined(findings))
+        if not faults and (unproven := self._unproven(estimate, mapped)):
+            if self.source.is_live and not self._behaviour([mapped], tight=False)[1]:
+                return self._conclude(estimate, gap, [], {"prediction error": errors}, findings)
+            faults.append(
+                f"{unproven} The map may well be right. To confirm it, record the policy acting "
+                "behind this map, and adapt again with that log added."
+            )
+        return self._conclude(estimate, gap, faults, {"prediction error": errors}, findings)
+
+    def _conclude(
+        self,
+        estimate: Estimate,
+        gap: float,
+        faults: Sequence[str],
+        evidence: Mapping[str, Mapping[str, float]],
+        findings: Findings,
+    ) -> Assessment:
+        untouched = self.undo_map(estimate).is_identity
+        if not faults:
+            verdict = Verdict.UNCHANGED if untouched else Verdict.RESTORED
+        else:
+            verdict = Verdict.PARTIAL if gap < PARTLY else Verdict.FAILED
+        return Assessment(verdict, gap, tuple(faults), evidence, findings)
+
+    def undo_map(self, estimate: Estimate) -> UndoMap:
+        return self.problem.undo_map(estimate.transform, estimate.reading.action_map)
+
+    def outcome(
+        self,
+        estimate: Estimate,
+        assessment: Assessment,
+        held_out: Sequence[Episode],
+        learned: Policy | None,
+    ) -> Outcome:
+        return Outcome(
+            self.undo_map(estimate),
+            assessment.verdict,
+            assessment.reasons,
+            assessment.evidence,
+            assessment.findings,
+            learned,
+            self.source.reference[:100],
+            held_out,
+        )
+
+    def _behaviour(self, mapped: Trial, tight: bool) -> tuple[float, list[str]]:
+        """The worst policy's gap, and what is wrong. A tight fit excuses an unlucky episode."""
+        quantile, leeway = (0.999, 2) if tight else (0.95, 1)
+        gaps, faults = [], []
+        for yardstick, episodes in zip(self.yardsticks, mapped, strict=False):
+            distance, lifetime = yardstick.distance(episodes), yardstick.lifetime(episodes)
+            span = max(yardstick.random - distance.usual, distance.usual, 0.1)
+            gaps.append(max(0.0, (distance.value - distance.usual) / span))
+            if distance.value > distance.bound(quantile) + leeway * TOLERATED_GAP * span:
+                faults.append(
+                    f"Behind the map, the policy does not behave as in the source: its episodes "
+                    f"are {gaps[-1]:.0%} of the way to those of random actions."
+                )
+            slack = leeway * TOLERATED_LIFETIME * lifetime.usual
+            low = min(lifetime.bound(1 - quantile), lifetime.usual - slack)
+            high = max(lifetime.bound(quantile), lifetime.usual + slack)
+            if not low <= lifetime.value <= high:
+                gaps[-1] = max(gaps[-1], 1 - min(lifetime.value / lifetime.usual, 1))
+                faults.append(
+                    f"Episodes last {lifetime.value:.0f} steps, and {lifetime.usual:.0f} in the "
+                    "source."
+                )
+            whole = any(each.ended or each.steps >= yardstick.typical for each in episodes)
+            if not (whole or tight or faults):
+                faults.append(
+                    "The policy looks right, but was not seen through a whole episode (about "
+                    f"{yardstick.typical} steps). Raise target_steps."
+                )
+        return max(gaps), list(dict.fromkeys(faults))
+
+    def _physics(
+        self,
+        estimate: Estimate,
+        episodes: Sequence[Episode],
+        findings: Findings,
+        drift: float | None,
+    ) -> tuple[dict[str, float], list[str]]:
+        read, faults = estimate.reading(episodes), []
+        errors = (
+            prediction_errors(self.source, read, estimate.transform, self.nothing) if read else {}
+        )
+        if findings.dead:
+            faults.append(
+                f"Nothing in the target carries {self._channels(findings.dead)}. No map can bring "
+                "that back: check the sensors."
+            )
+        if findings.delay:
+            faults.append(
+                f"The target's observations arrive {findings.delay} step(s) late, which no map can "
+                "undo. Remove the delay, or train with it."
+            )
+        if errors and _excess(errors) > TOLERATED_PREDICTION_ERROR:
+            faults.append(
+                "The source's dynamics do not explain the mapped steps. The target's physics, "
+                "timing or actions may differ, or its sensors be too noisy: compare those next."
+            )
+        elif drift is not None and drift > TOLERATED_DRIFT:
+            faults.append("The last episodes still changed the map. Give it more target steps.")
+        return errors, faults
+
+    def _unproven(self, estimate: Estimate, mapped: Sequence[Episode]) -> str | None:
+        """Why a log's steps alone cannot vouch for the policy, if they cannot."""
+        seen = np.concatenate([episode.observations for episode in mapped])
+        low, high = np.quantile(self.source.usual_states, [0.1, 0.9], axis=0)
+        slack = 0.25 * self.source.spread[1]
+        missed = np.flatnonzero(
+            (seen.min(axis=0) > low + slack) | (seen.max(axis=0) < high - slack)
+        )
+        if len(missed):
+            return f"The log never reaches the policy's usual values in {self._channels(missed)}."
+        if estimate.strain >= 2 * TIGHT:
+            return "The log is noisier than the source, or its physics differ a little."
+        if not self.source.is_live and self.problem.policies:
+            return "With no simulator, the policy itself could not be run."
+        return None
+
+    def _doubt_matters(self, estimate: Estimate) -> bool:
+        """Whether the policy fails in the source behind maps as wrong as this one may be."""
+        if estimate.uncertainty is None or self.undo_map(estimate).is_identity:
+            return False
+        if not self.source.is_live:
+            return True
+        (mean, deviation), doubt = self.source.spread, estimate.uncertainty.value.clip(max=2)
+        layout, rng = self.source.domain.observations, np.random.default_rng(4)
+        unfed = _unfed(estimate.transform)
+
+        def request(policy: int) -> EpisodeRequest:
+            mixing = rng.standard_normal((layout.size, layout.size)) / np.sqrt(layout.size)
+            weight = np.eye(layout.size) + (doubt * deviation)[:, None] * mixing / deviation
+            weight[unfed] = 0
+            bias = mean - weight @ mean
+            bias[unfed] = estimate.transform(np.zeros(self.problem.target.observations.size))[unfed]
+            undo = UndoMap(AffineMap(weight, bias), layout, layout)
+            return EpisodeRequest.draw(Drive(policy, undo), self.problem.horizon, rng)
+
+        trial = [
+            self.source.domain.collect([request(policy) for _ in range(WAVE // 2)])
+            for policy in range(len(self.problem.policies))
+        ]
+        return bool(self._behaviour(trial, tight=False)[1])
+
+    def _undetermined(self, findings: Findings) -> str:
+        return (
+            f"The steps did not determine {self._channels(findings.undetermined)}, on which the "
+            "policy may depend. Add target steps in which they move."
+        )
+
+    def _behaviour_table(self, trial: Trial, mapped: Trial) -> dict[str, dict[str, float]]:
+        yardstick = self.yardsticks[0]
+        distance, lifetime = yardstick.distance(mapped[0]), yardstick.lifetime(mapped[0])
+        before = {} if self.nothing is None else {"before": yardstick.distance(trial[0]).value}
+        return {
+            "transport distance": {"source": distance.usual, **before, "after": distance.value},
+            "episode length": {"source": lifetime.usual, "after": lifetime.value},
+        }
+
+    def _findings(self, estimate: Estimate, dead: tuple[int, ...]) -> Findings:
+        mean, deviation = self.source.spread[0], self.source.usual_states.std(axis=0)
+        findings = Findings(
+            dead=dead,
+            delay=estimate.reading.delay,
+            source_mean=tuple(mean.tolist()),
+            source_deviation=tuple(deviation.tolist()),
+        )
+        if (errors := estimate.uncertainty) is None:
+            return findings
+        undetermined = np.setdiff1d(np.flatnonzero(errors.value > UNDETERMINED), dead)
+        return replace(
+            findings,
+            scale_error=tuple(errors.scale.tolist()),
+            offset_error=tuple(errors.offset.tolist()),
+            undetermined=tuple(undetermined.tolist()),
+        )
+
+    def _channels(self, channels: Sequence[int] | np.ndarray) -> str:
+        names = self.source.domain.observations.names
+        listed = ", ".join(names[at] if names else str(at) for at in channels)
+        return f"channel{'s' * (len(channels) > 1)} {listed}"
+
+
+def _excess(errors: Mapping[str, float]) -> float:
+    return errors["after"] - errors["source"]
+
+
+def _unfed(transform: Transform) -> np.ndarray:
+    if isinstance(transform, AffineMap | ChannelMap):
+        return np.flatnonzero(~transform.as_affine().weight.any(axis=1))
+    return np.zeros(0, dtype=int)
+
+
+def _mapped(episodes: Sequence[Episode], transform: Transform) -> list[Episode]:
+    return [replace(each, observations=transform(each.observations)) for each in episodes]
+
+
+def _flat(trial: Trial) -> list[Episode]:
+    return [episode for episodes in trial for episode in episodes]
