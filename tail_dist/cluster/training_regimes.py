@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 from tail_dist.cluster.training_settings import Regime
 from tail_dist.cluster.training_task import Task, returns
+from tail_dist.episodes import Episode
+from tail_dist.policies.network import NetworkPolicy
 
 if TYPE_CHECKING:
     from tail_dist.cluster.training_rllib import Snapshot
@@ -15,9 +17,9 @@ OPTIMAL = 0.99
 """Progress, which is 0 at the return of random actions and 1 at the optimal return."""
 NEARLY_OPTIMAL = 0.9
 """Enough for the sampled actions of a policy that is about to be sharpened."""
-HALF_WAY, HALF_WAY_MARGIN = 0.55, 0.2
-LEAST_PATIENCE = 4_000
-"""Steps without a better return before learning counts as over, or half the steps till then."""
+HALF_WAY, HALF_WAY_MARGIN = 0.55, 0.15
+PATIENCE = 4_000
+"""Learning is over after this many steps without a gain, and at least half of those till then."""
 EPISODES_A_MEASURE = 32
 MEASURED_STEPS_A_TRAINING_STEP = 20
 
@@ -27,6 +29,14 @@ class Round:
     snapshot: "Snapshot"
     greedy: float
     sampled: float
+
+
+@dataclass(frozen=True)
+class Choice:
+    snapshot: "Snapshot"
+    met_regime: bool
+    wanted_return: float | None = None
+    """If the sampled return is not yet the regime's: that to which a temperature must bring it."""
 
 
 class Stopper:
@@ -48,39 +58,52 @@ class Stopper:
     @property
     def done(self) -> bool:
         latest = self._rounds[-1]
-        if self._target is not None:
-            if self._regime == "sub-optimal":
-                return self._progress(latest.sampled) >= HALF_WAY
-            return latest.greedy >= self._target and self._is_optimal(latest)
-        waited = latest.snapshot.steps - self._last_gain_at
-        return (
-            self._best - self._random > self._spread
-            and waited >= max(LEAST_PATIENCE, self._last_gain_at / 2)
-            and self._is_optimal(latest)
-        )
+        sampled, steps = self._progress(latest.sampled), latest.snapshot.steps
+        if self._target is None:
+            has_learned = self._best - self._random > self._spread
+            if not has_learned or steps - self._last_gain_at < max(
+                PATIENCE, self._last_gain_at / 2
+            ):
+                return False
+        elif self._regime == "sub-optimal" and sampled >= HALF_WAY:
+            return True
+        # Where actions differ little in value, SAC's samples never catch up with its best action.
+        misses = [past.snapshot.steps for past in self._rounds if not self._is_optimal(past)]
+        optimal_for = steps - max(misses, default=self._rounds[0].snapshot.steps)
+        enough = OPTIMAL if self._regime == "high-entropy" else NEARLY_OPTIMAL
+        return self._is_optimal(latest) and (sampled >= enough or optimal_for >= PATIENCE)
 
-    def choice(self) -> tuple["Snapshot", bool]:
-        """The round that fits the regime best, and whether it meets it."""
+    def choice(self) -> Choice:
+        latest = self._rounds[-1]
         if self._regime == "sub-optimal":
             nearest = min(self._rounds, key=self._from_half_way)
-            near = self._from_half_way(nearest) <= HALF_WAY_MARGIN
-            return nearest.snapshot, bool(self.done and near)
-        if self.done:
-            return self._rounds[-1].snapshot, True
-        return max(self._rounds, key=lambda past: past.greedy + past.sampled).snapshot, False
+            if not self.done or self._from_half_way(nearest) <= HALF_WAY_MARGIN:
+                return Choice(nearest.snapshot, self.done)
+            return Choice(latest.snapshot, True, self._return_at(HALF_WAY))
+        if not self.done:
+            return Choice(
+                max(self._rounds, key=lambda past: (past.greedy, past.sampled)).snapshot, False
+            )
+        if self._regime == "high-entropy" and self._progress(latest.sampled) < OPTIMAL:
+            return Choice(latest.snapshot, True, self._return_at(OPTIMAL))
+        return Choice(latest.snapshot, True)
 
-    def _is_optimal(self, latest: Round) -> bool:
-        least = OPTIMAL if self._regime == "high-entropy" else NEARLY_OPTIMAL
-        return self._progress(latest.greedy) >= OPTIMAL and self._progress(latest.sampled) >= least
+    @property
+    def _optimal_return(self) -> float:
+        return self._best if self._target is None else self._target
+
+    def _is_optimal(self, past: Round) -> bool:
+        return past.greedy >= (self._return_at(OPTIMAL) if self._target is None else self._target)
+
+    def _return_at(self, progress: float) -> float:
+        return self._random + progress * (self._optimal_return - self._random)
 
     def _from_half_way(self, past: Round) -> float:
         return abs(self._progress(past.sampled) - HALF_WAY)
 
     def _progress(self, value: float) -> float:
-        optimal = self._best if self._target is None else self._target
-        if optimal <= self._random:
-            return float(value >= optimal)
-        return (value - self._random) / (optimal - self._random)
+        gain = self._optimal_return - self._random
+        return (value - self._random) / gain if gain > 0 else float(value >= self._optimal_return)
 
 
 def train_until_stopped(
@@ -100,17 +123,27 @@ def train_until_stopped(
         # Where episodes are long, measuring every round would cost more than training.
         measured = sum(episode.steps for episode in greedy + sampled)
         due = snapshot.steps + measured // MEASURED_STEPS_A_TRAINING_STEP
-    return stopper.choice()
+    choice = stopper.choice()
+    if (wanted := choice.wanted_return) is None:
+        return choice.snapshot, choice.met_regime
+    return _hottest(task, choice.snapshot, lambda _, runs: returns(runs).mean() >= wanted), True
 
 
 def with_entropy(task: Task, snapshot: "Snapshot", entropy: float) -> "Snapshot":
-    """Bisect on the temperature. The entropy is that over the states visited at each."""
+    """The entropy is that over the states which the tempered policy itself visits."""
+    return _hottest(task, snapshot, lambda policy, runs: task.entropy(policy, runs) <= entropy)
+
+
+def _hottest(
+    task: Task, snapshot: "Snapshot", holds: Callable[[NetworkPolicy, list[Episode]], bool]
+) -> "Snapshot":
+    """Bisect for the highest temperature at which a policy and its episodes pass a test."""
     low, high = -8.0, 12.0
-    for _ in range(14):
+    for _ in range(12):
         middle = (low + high) / 2
         policy = snapshot.tempered(math.exp(middle)).policy()
-        if task.entropy(policy, task.run(policy, 2 * EPISODES_A_MEASURE)) > entropy:
-            high = middle
-        else:
+        if holds(policy, task.run(policy, 2 * EPISODES_A_MEASURE)):
             low = middle
+        else:
+            high = middle
     return snapshot.tempered(math.exp(low))

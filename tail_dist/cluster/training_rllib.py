@@ -19,7 +19,9 @@ from tail_dist.cluster.training_task import ScaleTask, Task
 from tail_dist.episodes import ActionSpec
 from tail_dist.policies.network import NetworkPolicy, assemble
 from tail_dist.policies.rllib_mlp import stock_mlp
+from tail_dist.policies.seeding import seeded
 
+SAC_WARM_UP = 4_000
 _LAST = "pi.net.mlp.0"
 
 
@@ -69,10 +71,11 @@ class Snapshot:
 
 def rounds(task: Task, settings: TrainingSettings) -> Generator[Snapshot, None, None]:
     """Train until `max_steps`, or until the caller closes the iterator. Ray must be up."""
+    rng = np.random.default_rng(settings.seed)
 
     class Environment(ScaleTask):
         def __init__(self, _context: Any) -> None:
-            super().__init__(task)
+            super().__init__(task, int(rng.integers(2**31)))
 
     config = _ppo(settings) if settings.regime == "low-entropy" else _sac(settings)
     config = (
@@ -80,18 +83,18 @@ def rounds(task: Task, settings: TrainingSettings) -> Generator[Snapshot, None, 
         .env_runners(num_env_runners=0)
         .training(gamma=settings.discount)
         .reporting(min_time_s_per_iteration=0)
-        .debugging(seed=settings.seed, log_level="ERROR", log_sys_usage=False)
+        .debugging(log_level="ERROR", log_sys_usage=False)
     )
 
     class Homeless(config.algo_class):  # type: ignore[name-defined]
         def _setup_logdir(self) -> None:
             """RLlib would leave an empty folder in the user's home."""
 
-    with _contained():
+    # RLlib's own `seed` would reseed the caller's generators, and switch torch's mode for good.
+    with _contained(), seeded(rng):
         algorithm = Homeless(config=config)
         if algorithm.local_replay_buffer is not None:
-            # The config's seed does not reach it.
-            algorithm.local_replay_buffer.rng = np.random.default_rng(settings.seed)
+            algorithm.local_replay_buffer.rng = rng
         try:
             steps, warm_up = 0, getattr(config, "num_steps_sampled_before_learning_starts", 0)
             while steps < settings.max_steps:
@@ -140,7 +143,7 @@ def _sac(settings: TrainingSettings) -> Any:
             alpha_lr=0.0,
             tau=0.2,
             train_batch_size_per_learner=64,
-            num_steps_sampled_before_learning_starts=4_000,
+            num_steps_sampled_before_learning_starts=SAC_WARM_UP,
             replay_buffer_config={"type": "EpisodeReplayBuffer", "capacity": settings.max_steps},
         )
     )
@@ -167,7 +170,7 @@ def _contained() -> Iterator[None]:
     torch.set_num_threads(1)
     logging.disable(logging.WARNING)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), torch.random.fork_rng(devices=[]):
             yield
     finally:
         logging.disable(disabled)

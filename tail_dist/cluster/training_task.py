@@ -165,8 +165,9 @@ class Task:
 class ScaleTask(gym.Env):
     """The task with flat observations in about [-1, 1], flat actions, and rewards of size 1."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, seed: int) -> None:
         self._task, self._env = task, task.make_env()
+        self._env.reset(seed=seed)
         self.observation_space, self.action_space = flat_spaces(task)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
