@@ -2,9 +2,7 @@
 
 import importlib
 import sys
-import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
 from functools import partial, reduce
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -14,7 +12,7 @@ from pydantic import PlainSerializer, model_validator
 
 from tail_dist.cluster.training_settings import TrainingSettings
 from tail_dist.config.validation import Strict
-from tail_dist.envs.distortions import distort
+from tail_dist.envs.opening import make_registered, open_distorted
 from tail_dist.episodes import ActionSpec, ObservationLayout
 from tail_dist.episodes.recordings import ColumnSettings
 from tail_dist.errors import InputError
@@ -75,7 +73,7 @@ class EnvironmentConfig(Strict):
             module, _, name = self.id.rpartition(":")
             if self.import_from:
                 _imported(module, self.import_from)
-            make = partial(_make, name if self.import_from else self.id)
+            make = partial(make_registered, name if self.import_from else self.id)
         elif self.factory is not None:
             make = _attribute(self.factory, self.import_from)
         elif self.python is not None:
@@ -87,45 +85,7 @@ class EnvironmentConfig(Strict):
                 f"{self.factory or describe(make)} is not a function that returns an environment. "
                 "Give the function, not the environment: it is opened in the process that steps it."
             )
-        return partial(_open, make, self.args, self.distortions or ())
-
-
-def _open(
-    make: Callable[..., gym.Env], args: Mapping[str, Any], distortions: Sequence[Mapping[str, Any]]
-) -> gym.Env:
-    with _mujoco_warnings_as_python():
-        env = make(**args)
-    try:
-        return distort(env, distortions)
-    except InputError:
-        env.close()
-        raise
-
-
-def _make(name: str, /, **args: Any) -> gym.Env:
-    if name in gym.registry and "mujoco" in str(gym.registry[name].entry_point):
-        # Its warnings can be redirected only once it is loaded. If it is missing, `make` says so.
-        with suppress(ImportError):
-            importlib.import_module("mujoco")
-    with _mujoco_warnings_as_python():
-        return gym.make(name, **args)
-
-
-@contextmanager
-def _mujoco_warnings_as_python() -> Iterator[None]:
-    """Left alone, MuJoCo prints them from C and drops a log file in the working folder."""
-    mujoco = sys.modules.get("mujoco")
-    if mujoco is None or mujoco.get_mju_user_warning() is not None:
-        yield
-        return
-    messages: list[str] = []
-    mujoco.set_mju_user_warning(messages.append)
-    try:
-        yield
-    finally:
-        mujoco.set_mju_user_warning(None)
-    for message in messages:
-        warnings.warn(f"MuJoCo: {message}", stacklevel=1)
+        return partial(open_distorted, make, self.args, self.distortions or ())
 
 
 class PolicyConfig(Strict):

@@ -34,6 +34,8 @@ class RunReporter:
     def metrics(self, values: Mapping[str, float], undo: UndoMap | None = None) -> None:
         if undo is not None and self._scorer is not None:
             values = {**values, **self._scorer.errors(undo)}
+        if not values:
+            return
         self._log.add(self._ledger.position, values)
         if self._listener is not None:
             self._listener(self._ledger.position, values)

@@ -64,7 +64,6 @@ def draw_paths(axis: Axes, episodes: Sequence[Episode], colour: str) -> None:
     axis.plot(*starts.T, "o", markerfacecolor="white", markeredgecolor="0.2", markersize=11)
     if ends := [episode.observations[-1] for episode in episodes if not episode.terminated]:
         axis.plot(*np.transpose(ends), "X", color=colour, markersize=9)
-    axis.set_box_aspect(1)
     axis.margins(0.07)
     axis.grid(color="0.92")
     axis.set_axisbelow(True)
