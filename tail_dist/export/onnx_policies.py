@@ -45,9 +45,10 @@ def adapted_onnx(undo: UndoMap, policy: Policy) -> bytes:
     for step in policy.filters:
         channels = _filtered(graph, channels, step, dtype)
     width = network(mild_trial(undo.source.size, 1), None, None)[0].shape[1]
+    states: list[tuple[str, np.ndarray]] = []
     with blamed("The policy cannot be written as ONNX"):
         if isinstance(network, Mlp):
-            outputs, states = _mlp(graph, graph.cast(channels, "float32"), network), []
+            outputs = _mlp(graph, graph.cast(channels, "float32"), network)
         elif isinstance(network, OnnxNetwork):
             outputs, states = _inlined(graph, channels, network, width)
         else:

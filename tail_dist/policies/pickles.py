@@ -63,7 +63,8 @@ class _Dtype:
     """NumPy's own would let a pickle pass off raw bytes as pointers to objects."""
 
     def __init__(self, code: str, *_flags: Any) -> None:
-        self._code, self._byte_order = code, "="
+        self._code = code
+        self._byte_order: Any = "="
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self._byte_order = state[1]

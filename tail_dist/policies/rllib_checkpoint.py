@@ -89,7 +89,8 @@ def _read(folder: Path) -> Checkpoint:
     module_folder = _module_folder(folder / _MODULES if root == folder else folder)
     constructor = read_pickle((module_folder / _CONSTRUCTOR).read_bytes())
     state = read_pickle((module_folder / _MODULE_STATE).read_bytes())
-    module = Saved(constructor["class"], *constructor["ctor_args_and_kwargs"], state)
+    positional, keywords = constructor["ctor_args_and_kwargs"]
+    module = Saved(constructor["class"], positional, keywords, state)
     if root is None or not (inside or root == folder):
         spaces = (module.arguments["observation_space"], module.arguments["action_space"])
         return Checkpoint(module, *spaces, [], [])

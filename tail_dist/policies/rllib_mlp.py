@@ -9,6 +9,7 @@ import numpy as np
 from tail_dist.episodes import ActionSpec
 from tail_dist.policies.heads import Categorical, Gaussian, Greedy, Head
 from tail_dist.policies.mlp import ACTIVATIONS, Mlp, Weights
+from tail_dist.policies.network import Network
 from tail_dist.policies.pickles import full_name
 
 _MODULES = {
@@ -27,7 +28,7 @@ def stock_mlp(
     state: Mapping[str, Any],
     actions: ActionSpec,
     stretch: bool,
-) -> tuple[Mlp, Head] | None:
+) -> tuple[Network, Head] | None:
     """None unless the module is a default one and every weight that it acts with is understood.
 
     `arguments` are those of the module's constructor, and `stretch` is `normalize_actions`.

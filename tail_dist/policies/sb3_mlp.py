@@ -10,6 +10,7 @@ import numpy as np
 from tail_dist.episodes import ActionSpec
 from tail_dist.policies.heads import Bounded, Categorical, Gaussian, Greedy, Head
 from tail_dist.policies.mlp import TORCH_ACTIVATIONS, Dense, Mlp, StateDependentNoise, Weights
+from tail_dist.policies.network import Network
 from tail_dist.policies.pickles import full_name
 
 Options = Mapping[str, Any]
@@ -33,7 +34,7 @@ _ONLY_FOR_TRAINING = (
 
 def stock_mlp(
     policy_class: type, options: Options, state: Mapping[str, Any], actions: ActionSpec
-) -> tuple[Mlp, Head] | None:
+) -> tuple[Network, Head] | None:
     """None unless the class is a stock one and every weight that it acts with is understood."""
     if full_name(policy_class) not in _READERS:
         return None

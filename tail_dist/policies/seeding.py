@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
+from numpy.random import mtrand
 
 _UNSEEDED = nullcontext()
 
@@ -20,15 +21,15 @@ def _seeded(seed: int) -> Iterator[None]:
     # Code that has not imported torch cannot draw from it.
     torch_generator = getattr(sys.modules.get("torch"), "default_generator", None)
     torch_state = torch_generator and torch_generator.get_state()
-    python_state, numpy_generator = random.getstate(), np.random.get_bit_generator()
+    python_state, numpy_generator = random.getstate(), mtrand.get_bit_generator()
     random.seed(seed)
-    np.random.set_bit_generator(np.random.PCG64(seed))
+    mtrand.set_bit_generator(np.random.PCG64(seed))
     if torch_generator:
         torch_generator.manual_seed(seed)
     try:
         yield
     finally:
         random.setstate(python_state)
-        np.random.set_bit_generator(numpy_generator)
+        mtrand.set_bit_generator(numpy_generator)
         if torch_generator:
             torch_generator.set_state(torch_state)

@@ -103,12 +103,12 @@ def _starts(module: nn.Module) -> Iterator[tuple[Any, ...]]:
 def _further_arguments(module: nn.Module) -> list[tuple[str, Any]]:
     """The name and default of each of `forward`'s parameters after the observation."""
     if isinstance(module, torch.jit.ScriptModule):
-        arguments = module.forward.schema.arguments[2:]
+        forward: Any = module.forward
         return [
             (arg.name, arg.default_value)
             if arg.has_default_value() or isinstance(arg.type, torch.OptionalType)
             else (arg.name, inspect.Parameter.empty)
-            for arg in arguments
+            for arg in forward.schema.arguments[2:]
         ]
     parameters = list(inspect.signature(module.forward).parameters.values())[1:]
     return [(p.name, p.default) for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]

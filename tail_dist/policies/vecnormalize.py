@@ -54,7 +54,9 @@ def standardizer(wrapper: Any, inputs: ObservationLayout, name: str) -> Standard
     if not wrapper.norm_obs:
         return None
     if isinstance(wrapper.obs_rms, dict):
-        by_path = {(key,): moments for key, moments in wrapper.obs_rms.items()}
+        by_path: dict[tuple[str, ...], Any] = {
+            (key,): moments for key, moments in wrapper.obs_rms.items()
+        }
         parts = [(by_path.pop(field.path, None), field.size) for field in inputs.fields]
         fits = not by_path
     else:
