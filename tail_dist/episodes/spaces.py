@@ -71,7 +71,7 @@ class ObservationLayout:
         start = 0
         for field in self.fields:
             values = channels[..., start : start + field.size]
-            values = _cast(values.reshape(*channels.shape[:-1], *field.shape), field.dtype)
+            values = _cast(values.reshape((*channels.shape[:-1], *field.shape)), field.dtype)
             if not field.path:
                 return values
             parent = observation

@@ -7,7 +7,6 @@ import numpy as np
 
 from tail_dist.episodes import Episode
 from tail_dist.errors import InputError
-from tail_dist.maps import ChannelMap, NeuralMap
 from tail_dist.methods.identify.estimate import Estimate
 from tail_dist.methods.identify.identifier import Identifier
 from tail_dist.methods.problem import Outcome
@@ -15,11 +14,12 @@ from tail_dist.methods.source.knowledge import Source, SourceSettings
 from tail_dist.methods.source.probes import ProbeSettings
 from tail_dist.methods.tail import TailSettings, clone_policy, refine
 from tail_dist.methods.trials import Trials
-from tail_dist.methods.verify.verdict import TIGHT, Assessment, Judge, Trial
-from tail_dist.policies.protocol import Policy
+from tail_dist.methods.verify.assessment import Assessment
+from tail_dist.methods.verify.verdict import PARTLY, Judge, Trial, flat
 
 SETTLED = 0.03
 """A map that new steps move by less than this many deviations needs no more of them."""
+ROUND_STEPS = 600
 MOST_ROUNDS = 8
 LEAST_STEPS = 8
 
@@ -30,183 +30,175 @@ class AutoSettings:
     source: SourceSettings = field(default_factory=SourceSettings)
 
 
+@dataclass(frozen=True)
+class _Round:
+    """A trial of the policy behind a map, and what came of it."""
+
+    fitted: Estimate
+    """The fit to every step so far, the trial's included."""
+    chosen: Estimate
+    """The map that was tried if the trial confirmed it, and otherwise the new fit."""
+    trial: Trial
+    assessment: Assessment
+    is_settled: bool
+
+
 def run_auto(source: Source, settings: AutoSettings, tail: TailSettings) -> Outcome:
-    problem, learned = source.problem, None
-    if not problem.policies:
-        problem.reporter.phase("Learning a policy from the demonstrations")
-        learned = clone_policy(problem.source.recorded, source.actions, problem.seed)
-    run = _Run(source, settings, tail, learned)
-    return run.from_log() if problem.target.recorded else run.live()
+    run = _Run(source, settings, tail)
+    return run.from_log() if source.problem.target.recorded else run.live()
 
 
 class _Run:
-    def __init__(
-        self, source: Source, settings: AutoSettings, tail: TailSettings, learned: Policy | None
-    ) -> None:
+    def __init__(self, source: Source, settings: AutoSettings, tail: TailSettings) -> None:
         self.source, self.problem, self.target = source, source.problem, source.problem.target
-        self.settings, self.tail, self.learned = settings, tail, learned
+        self.settings, self.tail, self.learned = settings, tail, None
+        if not self.problem.policies:
+            self.problem.reporter.phase("Learning a policy from the demonstrations")
+            self.learned = clone_policy(source.domain.recorded, source.actions, self.problem.seed)
         self.rng = np.random.default_rng(self.problem.seed)
         self.identifier, self.judge = Identifier(source, self.rng), Judge(source)
-        self.trials = Trials(source, learned, self.rng)
+        self.trials = Trials(source, self.learned, self.rng)
         self.budget = self.target.steps_left()
         self.episodes: list[Episode] = []
 
     def live(self) -> Outcome:
         if self.budget < LEAST_STEPS:
             raise InputError(f"target_steps must be {LEAST_STEPS} or more, not {self.budget}.")
-        # First, so that a source that fails does so before any target step is spent.
-        typical = sum(yardstick.typical for yardstick in self.judge.yardsticks)
-        estimate = self._first_estimate()
-        driven: list[Episode] = []
-        naive: tuple[Trial, Assessment] | None = None
-        for round_ in range(MOST_ROUNDS):
-            trial = self._trial(estimate, typical, first=round_ == 0)
-            fresh = [episode for episodes in trial for episode in episodes]
-            self.episodes += fresh
-            lost = round_ == 1 and estimate.strain > TIGHT and not assessment.is_good  # noqa: F821
-            refit = self.identifier.estimate(self.episodes, afresh=lost, may_bend=round_ > 0)
-            drift = self._drift(estimate, refit, fresh)
-            settled = drift < SETTLED and _same_wiring(estimate, refit)
-            estimate = replace(refit, transform=estimate.transform) if settled else refit
-            assessment = self.judge.assess(estimate, trial, drift)
-            self._report(estimate, assessment)
-            if self.target.steps_left() < min(typical // 2, self.budget // 8) + 1:
-                break
-            if settled and assessment.is_good:
-                break
-            if not assessment.is_good and driven:
-                refined = self._refined(estimate, driven, trial, assessment)
-                if refined is estimate and settled and round_ > 1:
-                    break
-                estimate = refined if round_ + 1 < MOST_ROUNDS else estimate
-            if assessment.gap > 0.5 and round_ > 0 and naive is None:
-                naive = self._naive(typical)
-            driven += fresh
-        if not assessment.is_good:
-            estimate, trial, assessment = self._no_worse_than_nothing(
-                estimate, trial, assessment, naive or self._naive(typical)
-            )
-        return self._outcome(estimate, assessment, [each for own in trial for each in own])
+        first = self._identify()
+        rounds = [self._round(first, first, None)]
+        naive = None
+        while not self._is_over(rounds):
+            last = rounds[-1]
+            if len(rounds) == 2 and last.assessment.gap > PARTLY:
+                naive = self._naive()
+            rounds.append(self._round(last.fitted, self._refined(rounds), last))
+        last = rounds[-1]
+        if not last.assessment.is_good:
+            naive = naive or self._naive()
+        return self._outcome(last.chosen, last.assessment, flat(last.trial), naive)
 
     def from_log(self) -> Outcome:
         """Fit to the first three quarters of each episode, and judge by what the rest changes."""
         log = [episode for episode in self.target.recorded if episode.steps]
         if sum(episode.steps for episode in log) < LEAST_STEPS:
             raise InputError(f"The target's recording needs {LEAST_STEPS} steps or more.")
-        heads = [episode.head(max(1, episode.steps * 3 // 4)) for episode in log]
-        first = self.identifier.estimate(heads)
-        estimate = self.identifier.estimate(log, may_bend=True)
-        assessment = self.judge.assess_log(estimate, log, log, self._drift(first, estimate, log))
-        if not assessment.is_good:
-            estimate, _, assessment = self._no_worse_than_nothing(estimate, [log], assessment, None)
-        self._report(estimate, assessment)
-        outcome = self._outcome(estimate, assessment, log[:100])
+        first = self.identifier.estimate([each.head(max(1, each.steps * 3 // 4)) for each in log])
+        lost = not self.judge.explains(first, log)
+        estimate = self.identifier.estimate(log, afresh=lost, may_bend=lost)
+        assessment = self.judge.assess_log(estimate, log, self._drift(first, estimate, log))
+        self.problem.reporter.metrics(assessment.metrics, self.judge.undo_map(estimate))
+        outcome = self._outcome(estimate, assessment, log[:100], None)
         if assessment.is_good and not assessment.findings.undetermined:
             return outcome
-        probes = self.settings.probes
-        count = max(20, 50 * self.problem.source.observations.size // probes.length)
-        scripts = [
-            self.source.probe(probes.length, self.rng, probes.amplitude) for _ in range(count)
-        ]
+        length, amplitude = self.settings.probes.length, self.settings.probes.amplitude
+        count = 2 * self._probe_steps // length + 1
+        scripts = [self.source.probe(length, self.rng, amplitude) for _ in range(count)]
         return replace(outcome, suggested_probes=scripts)
 
-    def _first_estimate(self) -> Estimate:
-        channels = self.problem.source.observations.size
-        steps = min(self.budget // 4, max(500, 30 * channels))
+    @property
+    def _probe_steps(self) -> int:
+        return max(500, 30 * min(self.problem.source.observations.size, 100))
+
+    @property
+    def _episode_steps(self) -> int:
+        """What it takes to see each policy through one episode."""
+        return sum(yardstick.typical for yardstick in self.judge.yardsticks)
+
+    def _identify(self) -> Estimate:
+        """Probe, and fit. Whatever can fail in the source is made to fail before the first step."""
+        steps = min(self.budget // 4, self._probe_steps)
+        self.judge.prepare()
         if self.source.is_repeatable:
-            self.episodes += self.trials.probe(min(steps, 25 * channels), self.settings.probes)
+            self._probe(min(steps, 25 * self.problem.source.observations.size))
             if exact := self.identifier.paired(self.episodes):
                 return exact
-        # The source's model is the last thing that can fail without a target step.
-        self.source.dynamics  # noqa: B018
-        taken = sum(episode.steps for episode in self.episodes)
-        self.episodes += self.trials.probe(steps - taken, self.settings.probes)
-        return self.identifier.estimate(self.episodes)
+        self._probe(steps - sum(episode.steps for episode in self.episodes))
+        estimate = self.identifier.estimate(self.episodes)
+        if self.budget >= 6 * steps and not self.judge.explains(estimate, self.episodes):
+            self._probe(steps)
+            estimate = self.identifier.estimate(self.episodes, afresh=True)
+        return estimate
 
-    def _trial(self, estimate: Estimate, typical: int, first: bool) -> Trial:
-        """The first trial is short: it only has to reach the states that probes do not."""
-        undo = self.judge.undo_map(estimate)
+    def _probe(self, steps: int) -> None:
+        self.episodes += self.trials.probe(steps, self.settings.probes)
+        if not self.episodes:
+            raise InputError("The target took no steps, so there is nothing to learn from.")
+
+    def _round(self, fitted: Estimate, tried: Estimate, previous: _Round | None) -> _Round:
+        """Try a map on episodes that no fit has seen, and then fit to those too."""
+        undo = self.judge.undo_map(tried)
         self.problem.reporter.metrics({}, undo)
-        if first:
-            return self.trials.drive(undo, min(self.budget // 4, 600))
-        return self.trials.drive(undo, min(max(typical, 600), 8 * typical), whole=True)
+        if previous is None:
+            # Short, since a first map is seldom the last. It has only to reach the policy's states.
+            trial = self.trials.drive(undo, min(self.budget // 4, ROUND_STEPS))
+        else:
+            trial = self.trials.drive(undo, max(self._episode_steps, ROUND_STEPS), whole=True)
+        self.episodes += flat(trial)
+        lost = previous is not None and previous.assessment.gap > 0.2
+        refit = self.identifier.estimate(self.episodes, may_bend=lost)
+        drift = self._drift(fitted, refit, flat(trial))
+        is_settled = drift < SETTLED and refit.has_form_of(fitted)
+        chosen = replace(refit, transform=tried.transform) if is_settled else refit
+        if is_settled and previous and previous.is_settled and tried is previous.chosen:
+            trial = [[*old, *new] for old, new in zip(previous.trial, trial, strict=True)]
+        assessment = self.judge.assess(chosen, trial, drift)
+        self.problem.reporter.metrics(assessment.metrics, self.judge.undo_map(chosen))
+        return _Round(chosen if tried is fitted else refit, chosen, trial, assessment, is_settled)
+
+    def _is_over(self, rounds: Sequence[_Round]) -> bool:
+        last, left = rounds[-1], self.target.steps_left()
+        if len(rounds) == MOST_ROUNDS or left < max(1, self.budget // 10):
+            return True
+        if not last.assessment.is_good:
+            return len(rounds) > 2 and all(each.is_settled for each in rounds[-2:])
+        in_doubt = np.setdiff1d(last.chosen.undetermined, last.chosen.unfed)
+        return (last.is_settled and not len(in_doubt)) or left < self._episode_steps
 
     def _drift(self, old: Estimate, new: Estimate, episodes: Sequence[Episode]) -> float:
         """How far the map moved, in deviations, over the channels that both maps feed."""
         if not episodes:
             return np.inf
         seen = np.concatenate([episode.observations for episode in episodes])
-        before, after = old.transform(seen), new.transform(seen)
-        fed = (np.ptp(before, axis=0) > 0) & (np.ptp(after, axis=0) > 0)
-        moved = ((after - before) / self.source.spread[1])[:, fed]
-        return float(np.sqrt(np.mean(moved**2))) if fed.any() else 0.0
+        moved = (new.transform(seen) - old.transform(seen)) / self.source.spread[1]
+        moved = np.delete(moved, np.union1d(old.unfed, new.unfed), axis=1)
+        return float(np.sqrt(np.mean(moved**2))) if moved.size else 0.0
 
-    def _refined(
-        self, estimate: Estimate, driven: Sequence[Episode], trial: Trial, assessment: Assessment
-    ) -> Estimate:
-        """TAIL's updates on the earlier trials, kept only if the latest one says they helped."""
+    def _refined(self, rounds: Sequence[_Round]) -> Estimate:
+        """TAIL's updates on the last trial but one, kept if the last one says that they helped."""
+        last = rounds[-1]
+        if len(rounds) < 2 or last.assessment.gap < 0.03:
+            return last.chosen
         self.problem.reporter.phase("Refining with TAIL")
         transform = refine(
-            estimate.transform,
+            last.chosen.transform,
             self.source.reference,
-            driven,
+            flat(rounds[-2].trial),
             self.tail,
             seed=self.problem.seed,
             device=self.problem.device,
         )
-        refined = replace(estimate, transform=transform)
-        second = self.judge.assess(refined, trial)
-        old, new = (
-            each.evidence["prediction error"].get("after", 0) for each in (assessment, second)
-        )
-        return refined if second.gap < 0.8 * assessment.gap and new <= 1.02 * old else estimate
+        refined = replace(last.chosen, transform=transform, uncertainty=None)
+        old, new = last.assessment, self.judge.assess(refined, last.trial)
+        # Episodes can be made to look right by a wrong map, so the dynamics have a veto.
+        errors = [each.prediction_errors.get("after", 0) for each in (old, new)]
+        helped = new.gap < 0.8 * old.gap and errors[1] <= 1.02 * errors[0]
+        return refined if helped else last.chosen
 
-    def _naive(self, typical: int) -> tuple[Trial, Assessment] | None:
+    def _naive(self) -> Assessment | None:
         """The policy with no map at all, if it can act so and there are steps to spare."""
-        if self.judge.nothing is None or self.target.steps_left() < min(typical, 50):
+        steps = min(self._episode_steps, self.budget // 10)
+        if self.judge.nothing is None or not 0 < steps <= self.target.steps_left() // 2:
             return None
         nothing = Estimate(self.judge.nothing, strain=np.inf)
-        trial = self.trials.drive(self.judge.undo_map(nothing), min(typical, self.budget // 10))
-        self.episodes += [episode for episodes in trial for episode in episodes]
-        return trial, self.judge.assess(nothing, trial)
-
-    def _no_worse_than_nothing(
-        self,
-        estimate: Estimate,
-        trial: Trial,
-        assessment: Assessment,
-        naive: tuple[Trial, Assessment] | None,
-    ) -> tuple[Estimate, Trial, Assessment]:
-        errors = assessment.evidence.get("prediction error", {})
-        predicts_worse = errors.get("after", 0) > errors.get("before", np.inf)
-        behaves_worse = naive is not None and naive[1].gap < assessment.gap - 0.05
-        behaves_better = naive is not None and naive[1].gap > assessment.gap + 0.05
-        if self.judge.nothing is None or not (
-            behaves_worse or (predicts_worse and not behaves_better)
-        ):
-            return estimate, trial, assessment
-        return Estimate(self.judge.nothing), trial, assessment.abandoned()
-
-    def _report(self, estimate: Estimate, assessment: Assessment) -> None:
-        self.problem.reporter.metrics(assessment.metrics, self.judge.undo_map(estimate))
+        trial = self.trials.drive(self.judge.undo_map(nothing), steps)
+        self.episodes += flat(trial)
+        return self.judge.assess(nothing, trial)
 
     def _outcome(
-        self, estimate: Estimate, assessment: Assessment, held_out: Sequence[Episode]
+        self,
+        estimate: Estimate,
+        assessment: Assessment,
+        held_out: Sequence[Episode],
+        naive: Assessment | None,
     ) -> Outcome:
-        return self.judge.outcome(estimate, assessment, held_out, self.learned)
-
-
-def _same_wiring(old: Estimate, new: Estimate) -> bool:
-    first, second = old.transform, new.transform
-    if (
-        type(first) is not type(second)
-        or old.reading is not new.reading
-        and old.reading.changes + new.reading.changes
-    ):
-        return False
-    if isinstance(first, NeuralMap) or isinstance(second, NeuralMap):
-        return True
-    same = np.array_equal(first.as_affine().weight != 0, second.as_affine().weight != 0)
-    if isinstance(first, ChannelMap) and isinstance(second, ChannelMap):
-        return same and np.array_equal(first.untouched, second.untouched)
-    return same
+        return self.judge.outcome(estimate, assessment, held_out, self.learned, naive)

@@ -11,7 +11,7 @@ from tail_dist.methods.problem import Outcome, Problem
 from tail_dist.methods.source.knowledge import Source
 from tail_dist.methods.tail import AdversarialSettings, TailSettings, run_adversarial, run_tail
 from tail_dist.methods.trials import Trials
-from tail_dist.methods.verify.verdict import Judge
+from tail_dist.methods.verify.verdict import Judge, flat
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ def run_method(problem: Problem, settings: MethodSettings) -> Outcome:
         return run_auto(source, settings.auto, settings.tail)
 
     judge, budget = Judge(source), problem.target.steps_left()
+    judge.prepare()
     held_back = min(budget // 4, 4 * problem.horizon * max(1, len(problem.policies)))
     if settings.method == "tail":
         undo, learned = run_tail(problem, settings.tail, budget - held_back)
@@ -38,4 +39,4 @@ def run_method(problem: Problem, settings: MethodSettings) -> Outcome:
     trial = Trials(source, learned, np.random.default_rng([problem.seed, 1])).drive(undo, held_back)
     assessment = judge.assess(estimate, trial)
     problem.reporter.metrics({"behaviour_gap": assessment.gap}, undo)
-    return judge.outcome(estimate, assessment, [each for own in trial for each in own], learned)
+    return judge.outcome(estimate, assessment, flat(trial), learned)

@@ -4,8 +4,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tail_dist.maps import Transform
+from tail_dist.maps import ChannelMap, NeuralMap, Transform
 from tail_dist.methods.identify.readings import Reading
+
+UNDETERMINED = 0.2
+"""The standard error, in deviations, past which a channel counts as undetermined."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,3 +30,28 @@ class Estimate:
     strain: float = 0.0
     """How much worse than the source's own steps the mapped ones are predicted: a log ratio."""
     uncertainty: Uncertainty | None = None
+
+    @property
+    def undetermined(self) -> np.ndarray:
+        """The source channels whose part of the map the steps leave open."""
+        errors = np.zeros(0) if self.uncertainty is None else self.uncertainty.value
+        return np.flatnonzero(errors > UNDETERMINED)
+
+    @property
+    def unfed(self) -> np.ndarray:
+        """The source channels that the map holds constant."""
+        if isinstance(self.transform, NeuralMap):
+            return np.zeros(0, dtype=int)
+        return np.flatnonzero(~self.transform.as_affine().weight.any(axis=1))
+
+    def has_form_of(self, other: "Estimate") -> bool:
+        """Whether the two differ in their numbers alone."""
+        ours, theirs = self.transform, other.transform
+        if type(ours) is not type(theirs) or self.reading.key != other.reading.key:
+            return False
+        if isinstance(ours, NeuralMap) or isinstance(theirs, NeuralMap):
+            return True
+        if isinstance(ours, ChannelMap) and isinstance(theirs, ChannelMap):
+            signs = [np.sign(each.as_affine().weight) for each in (ours, theirs)]
+            return np.array_equal(*signs) and np.array_equal(ours.untouched, theirs.untouched)
+        return np.array_equal(ours.as_affine().weight != 0, theirs.as_affine().weight != 0)

@@ -16,7 +16,7 @@ from torch.nn import functional
 from tail_dist.maps import AffineMap, ChannelMap
 from tail_dist.methods.identify.frames import Frame
 from tail_dist.methods.source.dynamics import Dynamics
-from tail_dist.methods.source.likelihood import mapped, start_errors, step_errors, surprise
+from tail_dist.methods.source.likelihood import Errors, mapped, start_errors, surprise
 from tail_dist.methods.source.transitions import Transitions
 
 LARGEST_STEP = 0.5
@@ -113,7 +113,8 @@ class System:
         model, smooth = self.model, len(self.smooth)
         before, sent, after = mapped(model, candidate.affine, self.steps)
         actions = sent if candidate.gains is None else sent * torch.tensor(candidate.gains).float()
-        errors = step_errors(model, before, actions, after)
+        prediction = model(before, actions, after)
+        errors = Errors.covered(prediction.error, prediction.scale)
         weights, jacobian = errors.weights, model.jacobian(before, actions)
         back = self.back(candidate.affine)
         # The predicted change stands in for the observed one, which carries the error itself.
@@ -125,6 +126,11 @@ class System:
         pulls = (weights * errors.values)[:, None]
         by_weight = (pulls @ by_state)[:, 0, self.rows] * self.before[:, self.columns]
         by_weight += (pulls @ model.decorrelate)[:, 0, self.rows] * change[:, self.columns]
+        # Where the source is itself random, the errors' size is evidence of a channel's scale.
+        stretches = torch.linalg.solve(model.decorrelate.T, back)[:, self.columns]
+        stretches *= model.decorrelate[:, self.rows]
+        trust = (prediction.learned_scale / errors.scale) ** 4
+        by_weight += (trust * (weights * errors.values.square() - 1)) @ stretches
         slopes = torch.cat([by_weight, (pulls @ by_gain)[:, 0]], dim=1)
 
         weighted = by_gain * weights[..., None]
@@ -133,6 +139,7 @@ class System:
         cross = cross[self.rows, self.columns]
         corner = by_gain.flatten(0, 1).T @ weighted.flatten(0, 1)
         own = (self._dense if self.is_dense else self._sparse)(by_state, weights, change)
+        own += 2 * (stretches.T * trust.sum(dim=0)) @ stretches
 
         starts = start_errors(model, model.states(candidate.affine(self.steps.firsts)))
         expected = (self.firsts - starts.values @ back)[:, self.columns]

@@ -18,45 +18,91 @@ BLUR = 0.06
 """The most noise on a flag, as a share of the gap between its values."""
 HEALTHY_BONUS = 3.0
 """Nats in favour of a flag that already has the source's place and values."""
+CONVINCING = 4.0
+"""Nats by which a flag's place must beat every other."""
 
 
 def with_flags(model: Dynamics, steps: Transitions, candidate: Candidate) -> Candidate:
     """Set every row that the dynamics fit leaves alone."""
     rows = np.setdiff1d(np.arange(len(model.mean)), model.smooth.numpy())
-    low, high = model.low.numpy(), model.high.numpy()
+    low, high, flags = model.low.numpy(), model.high.numpy(), model.flags.numpy()
     usual = np.where(model.mean.numpy() > (low + high) / 2, high, low)
     blank = np.zeros((len(rows), steps.before.shape[1]))
     candidate = candidate.with_rows(rows, AffineMap(blank, usual[rows]))
-    flags = model.flags.numpy()
     if not len(flags):
         return candidate
 
-    logits = model(*mapped(model, candidate.affine, steps)).flag_logits.clamp(-4, 4).numpy()
+    logits = _logits(model, steps, candidate)
     if candidate.free is None:
-        switches = _switching_directions(steps, logits, candidate.affine, model)
+        switches = _switching_directions(steps, logits)
     else:
         switches = _switching_channels(steps, ~candidate.affine.weight.any(axis=0))
-    # Each switch may be a flag either way up.
-    switches += [AffineMap(-switch.weight, 1 - switch.bias) for switch in switches]
     if not switches:
         return candidate
+    # Each switch may be a flag either way up.
+    count = len(switches)
+    switches += [AffineMap(-switch.weight, 1 - switch.bias) for switch in switches]
     raised = np.column_stack([switch(steps.after)[:, 0] > 0.5 for switch in switches])
-    evidence = logits.T @ raised - np.logaddexp(0, logits).sum(axis=0)[:, None]
-    for at, row in enumerate(flags):
-        as_it_is = steps.after[:, min(row, steps.after.shape[1] - 1), None]
-        values = np.where(raised, high[row], low[row])
-        evidence[at] += HEALTHY_BONUS * (
-            np.abs(values - as_it_is).max(axis=0) < 0.5 * (high - low)[row]
-        )
-    either_way = evidence.reshape(len(flags), 2, -1)
-    for at, column in zip(
-        *linear_sum_assignment(either_way.max(axis=1), maximize=True), strict=True
-    ):
-        switch = switches[either_way[at, :, column].argmax() * either_way.shape[2] + column]
+    evidence = _evidence(logits, raised)
+    for at, row in enumerate(flags[flags < steps.after.shape[1]]):
+        misses = np.abs(np.where(raised, high[row], low[row]) - steps.after[:, [row]])
+        evidence[at] += HEALTHY_BONUS * (misses.max(axis=0) < (high - low)[row] / 2)
+    either_way = evidence.reshape(len(flags), 2, count)
+    for at, column in np.transpose(linear_sum_assignment(either_way.max(axis=1), maximize=True)):
+        switch = switches[either_way[at, :, column].argmax() * count + column]
         row, gap = flags[at], (high - low)[flags[at]]
         scaled = AffineMap(gap * switch.weight, gap * switch.bias + low[row])
         candidate = candidate.with_rows(np.array([row]), scaled)
     return candidate
+
+
+def ambiguous_flags(model: Dynamics, steps: Transitions, candidate: Candidate) -> np.ndarray:
+    """The rows of flags that could as well be upside down, or in each other's place."""
+    flags = model.flags.numpy()
+    raised = (candidate.affine(steps.after) > (model.low + model.high).numpy() / 2)[:, flags]
+    moved = moving(raised.astype(float))
+    if not moved.any():
+        return flags[:0]
+    evidence = _evidence(_logits(model, steps, candidate), np.hstack([raised, ~raised]))
+    upright, flipped = np.hsplit(evidence, 2)
+    own = upright.diagonal()
+    margins = own[:, None] + own - upright - upright.T
+    np.fill_diagonal(margins, own - flipped.diagonal())
+    return flags[moved & (margins.min(axis=1) < CONVINCING)]
+
+
+def without_jumps(model: Dynamics, steps: Transitions, dense: Candidate) -> Candidate:
+    """Take the flags out of states that jump whenever one flips.
+
+    Flips are rare, so the robust fit would write such jumps off as outliers.
+    """
+    flags, smooth = model.flags.numpy(), model.smooth.numpy()
+    flips = (dense.affine(steps.after) - dense.affine(steps.before))[:, flags]
+    flipping = (np.abs(flips) > (model.high - model.low)[flags].numpy() / 2).any(axis=1)
+    if not flipping.any():
+        return dense
+    before, actions, after = mapped(model, dense.affine, steps.take(flipping))
+    jumps = ((after - model.expected_after(before, actions)) * model.deviation[smooth]).numpy()
+    leak = np.linalg.lstsq(flips[flipping], jumps, rcond=0.05)[0]
+    rest = jumps - flips[flipping] @ leak
+    leak *= np.sum(rest**2, axis=0) < 0.3 * np.sum(jumps**2, axis=0)
+    weight, bias = dense.affine.weight, dense.affine.bias
+    # The flags' state at a reset is the one in which the map is already pinned down.
+    from_start = bias[flags] - dense.affine(steps.firsts)[:, flags].mean(axis=0)
+    fixed = AffineMap(weight[smooth] - leak.T @ weight[flags], bias[smooth] - from_start @ leak)
+    return dense.with_rows(smooth, fixed)
+
+
+def _logits(model: Dynamics, steps: Transitions, candidate: Candidate) -> np.ndarray:
+    return model.flag_logits(*mapped(model, candidate.affine, steps)).clamp(-5, 5).numpy()
+
+
+def _evidence(logits: np.ndarray, raised: np.ndarray) -> np.ndarray:
+    """(flags, switches): the log-likelihood of each switch's values if it is that flag."""
+    # A long rest in one pose repeats one piece of evidence.
+    runs = np.cumsum(np.diff(raised, axis=0, prepend=raised[:1]).any(axis=1))
+    weights = np.bincount(runs)[runs] ** -0.5
+    return (logits.T * weights) @ raised - (weights @ np.logaddexp(0, logits))[:, None]
 
 
 def _switching_channels(steps: Transitions, unused: np.ndarray) -> list[AffineMap]:
@@ -71,30 +117,25 @@ def _switching_channels(steps: Transitions, unused: np.ndarray) -> list[AffineMa
     return switches
 
 
-def _switching_directions(
-    steps: Transitions, logits: np.ndarray, affine: AffineMap, model: Dynamics
-) -> list[AffineMap]:
+def _switching_directions(steps: Transitions, logits: np.ndarray) -> list[AffineMap]:
     """Maps to 0 and 1, found by regressing on guessed labels and rounding, in turn."""
     frame = Frame.whitening(steps.after)
-    inputs = np.column_stack([frame(steps.after), np.ones(len(steps))])
-    # Flags hide in what the smooth channels leave unexplained, and show in the model's guesses.
-    smooth = affine(steps.after)[:, model.smooth.numpy()]
-    rest = inputs[:, :-1] - Frame.whitening(smooth).regress(smooth, inputs[:, :-1])(smooth)
-    rng = np.random.default_rng(0)
-    chances = 1 / (1 + np.exp(-logits))
-    jumps = np.diff(inputs[:, :-1], axis=0)
-    largest = jumps[np.argsort(-np.linalg.norm(jumps, axis=1))[:24]]
+    coordinates = frame(steps.after)
+    inputs = np.column_stack([coordinates, np.ones(len(steps))])
+    jumpy = coordinates @ _jumpy_directions(coordinates - frame(steps.before))
+    rng, flags = np.random.default_rng(0), logits.shape[1]
     guesses = np.column_stack(
         [
-            chances,
-            chances @ rng.standard_normal((chances.shape[1], 8)),
-            rest @ rng.standard_normal((rest.shape[1], 24)),
-            rest @ largest.T,
+            np.tanh(logits),
+            *(
+                part @ rng.standard_normal((part.shape[1], 16 * flags))
+                for part in (jumpy[:, :flags], jumpy[:, : flags + 1], jumpy[:, : 2 * flags + 2])
+            ),
         ]
     )
-    for _ in range(15):
+    for _ in range(12):
         values = inputs @ (inputs.T @ guesses) / len(inputs)
-        middle = np.quantile(values, [0.001, 0.999], axis=0).mean(axis=0)
+        middle = (values.min(axis=0) + values.max(axis=0)) / 2
         guesses = (values > middle).astype(float)
     solutions = inputs.T @ guesses / len(inputs)
     blur = np.std(inputs @ solutions - guesses, axis=0)
@@ -106,3 +147,15 @@ def _switching_directions(
         if sharp[at] and all(0 < agreement < 1 for agreement in agreements):
             found.append(int(at))
     return [frame.affine(solutions[:-1, [at]].T, solutions[-1, [at]]) for at in found]
+
+
+def _jumpy_directions(changes: np.ndarray) -> np.ndarray:
+    """Directions as columns, first those that stand still on all but a few steps."""
+    frame = Frame.whitening(changes)
+    changes = changes @ frame.basis
+    weights = np.ones(len(changes))
+    for _ in range(8):
+        variances, axes = np.linalg.eigh((changes.T * weights) @ changes / weights.sum())
+        sizes = np.sum((changes @ axes) ** 2 / (variances + 1e-6), axis=1)
+        weights = sizes <= np.quantile(sizes, 0.7)
+    return frame.basis @ axes

@@ -6,7 +6,7 @@ import numpy as np
 
 from tail_dist.maps import AffineMap
 from tail_dist.methods.identify.fitting import Candidate, fit
-from tail_dist.methods.identify.flags import with_flags
+from tail_dist.methods.identify.flags import with_flags, without_jumps
 from tail_dist.methods.identify.frames import Frame, moving
 from tail_dist.methods.identify.search import Lead
 from tail_dist.methods.identify.wiring import nearest_wiring, rewire
@@ -44,7 +44,11 @@ class Ladder:
         gains = None if actions.is_discrete else np.ones(actions.size)
         wiring, dense = fit(model, train, replace(lead.wiring, gains=gains), 6), lead.dense
         if dense is not None:
-            dense = fit(model, train, replace(self.tamed(dense), gains=gains), 12)
+            dense = replace(self.tamed(dense), gains=gains)
+            # Flags are told apart by the states, and the states are fitted given the flags.
+            for _ in range(2):
+                dense = without_jumps(model, self.steps, with_flags(model, self.steps, dense))
+                dense = fit(model, train, dense, 7)
             wiring = self.best(wiring, fit(model, train, nearest_wiring(model, train, dense), 4))
         if dense is None or self.loss(wiring) < self.loss(dense) + 1:
             wiring = rewire(model, train, with_flags(model, self.steps, wiring))

@@ -6,7 +6,6 @@ since resets can move a channel more than actions do.
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -15,12 +14,15 @@ from tail_dist.episodes import ActionSpec, Episode
 from tail_dist.maps import ActionMap
 from tail_dist.methods.identify.fitting import Candidate
 from tail_dist.methods.identify.frames import Frame, moving
-from tail_dist.methods.identify.readings import action_map, impulse_response
+from tail_dist.methods.identify.readings import action_map, impulse_response, nearby_orders
 
 RESTARTS = 40
 QUANTILES = np.linspace(0.02, 0.98, 25)
 SIGN_PREFERENCE = 0.02
 """Favours actions that keep their sign, where a mirror image would match as well."""
+
+Peak = tuple[float, np.ndarray]
+"""A local maximum: its score and its guess."""
 
 
 class Matcher:
@@ -61,7 +63,8 @@ class Matcher:
             linear + shake * size * rng.standard_normal(linear.shape)
             for shake in np.linspace(0, 4, RESTARTS)
         ]
-        return [self._candidate(peak) for peak in self._peaks(starts, lambda _: linear)]
+        peaks = [self._climb(self._project(start), lambda _: linear) for start in starts]
+        return [self._candidate(guess) for guess in _distinct(peaks)]
 
     def guesses_with_actions(
         self, spec: ActionSpec, rng: np.random.Generator
@@ -74,7 +77,7 @@ class Matcher:
         ours, theirs = (
             impulse_response(side.episodes, side.frame, spec) for side in (self.source, self.target)
         )
-        actions = np.arange(spec.size)
+        actions, restarts = np.arange(spec.size), RESTARTS * (5 if self.by_channel else 1)
 
         def partners(guess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             worth = np.einsum("lis,lks->ik", theirs @ guess.T, ours)
@@ -87,29 +90,34 @@ class Matcher:
             crossed = np.tensordot(ours[:, index] * sign[:, None], theirs, axes=([0, 1], [0, 1]))
             return self.linear + 3 * crossed
 
-        orders = [rng.permutation(spec.size) for _ in range(2 * RESTARTS)]
-        starts = [self.linear, *map(partial(linear, sign=np.ones(spec.size)), orders)]
-        peaks = self._peaks(starts, lambda guess: linear(*partners(guess)))
-        return [(self._candidate(peak), action_map(*partners(peak), spec)) for peak in peaks]
+        def climb(index: np.ndarray, sign: np.ndarray) -> Peak:
+            fixed = linear(index, sign)
+            _, guess = self._climb(self._project(fixed), lambda _: fixed)
+            return self._climb(guess, lambda guess: linear(*partners(guess)))
 
-    def _peaks(
-        self, starts: Sequence[np.ndarray], linear: Callable[[np.ndarray], np.ndarray]
-    ) -> list[np.ndarray]:
-        """The distinct local maxima that these starts climb to, best first."""
-        scored = []
-        for guess in map(self._project, starts):
-            for _ in range(30):
-                slope = linear(guess) + self._quadratic(guess) + 0.05 * guess
-                previous, guess = guess, self._project(slope)
-                if np.abs(guess - previous).max() < 1e-2:
+        peaks = [climb(rng.permutation(spec.size), np.ones(spec.size)) for _ in range(restarts)]
+        # A joint and its action hold each other in a wrong place, so move the actions by force.
+        for best in _distinct(peaks)[: restarts // 20]:
+            for _ in range(2 * spec.size):
+                nearby = [climb(*order) for order in nearby_orders(*partners(best), spec)]
+                better = _distinct([*nearby, climb(*partners(best))])[0]
+                peaks += nearby
+                if np.linalg.norm(better - best) < 1:
                     break
-            signed = guess * (linear(guess) + self._quadratic(guess) / 2)
-            scored.append((np.sum(signed + np.abs(guess) * self.unsigned), guess))
-        peaks: list[np.ndarray] = []
-        for _, guess in sorted(scored, key=lambda entry: -entry[0]):
-            if all(np.linalg.norm(guess - other) > 1 for other in peaks):
-                peaks.append(guess)
-        return peaks
+                best = better
+        return [
+            (self._candidate(guess), action_map(*partners(guess), spec))
+            for guess in _distinct(peaks)
+        ]
+
+    def _climb(self, guess: np.ndarray, linear: Callable[[np.ndarray], np.ndarray]) -> Peak:
+        for _ in range(30):
+            slope = linear(guess) + self._quadratic(guess) + 0.05 * guess
+            previous, guess = guess, self._project(slope)
+            if np.abs(guess - previous).max() < 1e-2:
+                break
+        signed = guess * (linear(guess) + self._quadratic(guess) / 2)
+        return float(np.sum(signed + np.abs(guess) * self.unsigned)), guess
 
     def _quadratic(self, guess: np.ndarray) -> np.ndarray:
         ours, theirs = self.source.second, self.target.second
@@ -129,6 +137,15 @@ class Matcher:
     def _candidate(self, guess: np.ndarray) -> Candidate:
         affine = self.target.frame.affine(self.source.frame.colour @ guess, self.source.frame.mean)
         return Candidate(affine, affine.weight != 0 if self.by_channel else None)
+
+
+def _distinct(peaks: Sequence[Peak]) -> list[np.ndarray]:
+    """The best few guesses that differ from each other, best first."""
+    guesses: list[np.ndarray] = []
+    for _, guess in sorted(peaks, key=lambda peak: -peak[0]):
+        if len(guesses) < RESTARTS and all(np.linalg.norm(guess - each) > 1 for each in guesses):
+            guesses.append(guess)
+    return guesses
 
 
 class _Side:

@@ -36,6 +36,14 @@ class Reading:
         ]
 
     @property
+    def key(self) -> tuple[float, ...]:
+        """Equal for equal readings."""
+        if self.action_map is None:
+            return (self.delay,)
+        sign = () if self.action_map.sign is None else self.action_map.sign
+        return (self.delay, *self.action_map.index, *sign)
+
+    @property
     def changes(self) -> int:
         """How many actions are moved or negated."""
         if self.action_map is None:
@@ -58,12 +66,19 @@ def neighbours(reading: Reading, spec: ActionSpec) -> Iterator[Reading]:
         index, sign = known.index, known.sign
     elif known is not None:
         index = np.argsort(known.index)
+    for order in nearby_orders(index, sign, spec):
+        yield replace(reading, action_map=action_map(*order, spec))
+
+
+def nearby_orders(
+    index: np.ndarray, sign: np.ndarray, spec: ActionSpec
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     for first, second in combinations(range(spec.size), 2):
         order = np.arange(spec.size)
         order[[first, second]] = second, first
-        yield replace(reading, action_map=action_map(index[order], sign[order], spec))
+        yield index[order], sign[order]
     for flip in () if spec.is_discrete else 1 - 2 * np.eye(spec.size):
-        yield replace(reading, action_map=action_map(index, sign * flip, spec))
+        yield index, sign * flip
 
 
 def likely_delay(source: Sequence[Episode], target: Sequence[Episode], spec: ActionSpec) -> int:

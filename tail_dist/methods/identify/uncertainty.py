@@ -8,6 +8,7 @@ import torch
 from tail_dist.maps import ChannelMap
 from tail_dist.methods.identify.estimate import Uncertainty
 from tail_dist.methods.identify.fitting import Candidate, System
+from tail_dist.methods.identify.flags import ambiguous_flags
 from tail_dist.methods.identify.wiring import moves, tie
 from tail_dist.methods.source.knowledge import Source
 from tail_dist.methods.source.transitions import Transitions
@@ -63,10 +64,12 @@ def _ambiguous(source: Source, steps: Transitions, candidate: Candidate) -> np.n
     """Changed channels for which another sign or partner would explain the steps as well."""
     model, wiring = source.dynamics, candidate.transform
     rows = np.zeros(len(model.mean), dtype=bool)
-    if not isinstance(wiring, ChannelMap) or wiring.untouched.all():
+    rows[ambiguous_flags(model, steps, candidate)] = True
+    if not isinstance(wiring, ChannelMap):
         return rows
-    sample = steps.thinned(800)
-    bar = candidate.surprise(model, sample) + tie(model, sample)
-    for changed, move in moves(model, steps, candidate):
-        rows[changed] |= move.surprise(model, sample) < bar
+    if not wiring.untouched.all():
+        sample = steps.thinned(800)
+        bar = candidate.surprise(model, sample) + tie(model, sample)
+        for changed, move in moves(model, steps, candidate):
+            rows[changed] |= move.surprise(model, sample) < bar
     return rows & ~wiring.untouched

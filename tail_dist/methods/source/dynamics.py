@@ -3,7 +3,7 @@
 A linear fit comes first. Its errors are then decorrelated, which exposes relations such as "a
 position moves by its mean velocity" that hold even when forces differ. A network predicts the
 mean and the Student-t scale of what remains: the *innovations*. Two-valued channels (contact
-flags) have no density, so the network only predicts their probability.
+flags) have no density, so a second network gives their probability.
 """
 
 from collections.abc import Mapping
@@ -26,10 +26,10 @@ MOST_LEVELS = 32
 class Prediction(NamedTuple):
     error: Tensor
     """(steps, smooth): the innovations' error."""
+    learned_scale: Tensor
+    """(steps, smooth): the size of the source's own errors in such steps."""
     scale: Tensor
-    """(steps, smooth): the error that the model expects."""
-    flag_logits: Tensor
-    """(steps, flags): that each flag is at its high value after the step."""
+    """(steps, smooth): the same, widened by what the model cannot know."""
 
 
 class Dynamics(nn.Module):
@@ -57,9 +57,14 @@ class Dynamics(nn.Module):
             self.register_buffer(name, statistics[name].contiguous())
         sizes = [len(self.linear) - 1] + [WIDTH] * DEPTH
         self.hidden = nn.ModuleList(map(nn.Linear, sizes, sizes[1:]))
-        self.head = nn.Linear(WIDTH, 2 * len(self.smooth) + len(self.flags))
+        self.head = nn.Linear(WIDTH, 2 * len(self.smooth))
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
+        self.flagger = nn.Sequential()
+        if len(self.flags):
+            inputs = sizes[0] + len(self.smooth)
+            self.flagger.extend([nn.Linear(inputs, 64), nn.SiLU(), nn.Linear(64, 64), nn.SiLU()])
+            self.flagger.append(nn.Linear(64, len(self.flags)))
 
     @classmethod
     def untrained(cls, steps: Transitions) -> "Dynamics":
@@ -113,10 +118,19 @@ class Dynamics(nn.Module):
         """The network's part, on known states joined to actions."""
         for layer in self.hidden:
             inputs = functional.silu(layer(inputs))
-        size = len(self.smooth)
-        mean, log_scale, logits = self.head(inputs).split([size, size, len(self.flags)], dim=1)
-        floor = PRECISION * self.decorrelate.diagonal()
-        return Prediction(innovations - mean, log_scale.clamp(max=5).exp() + floor, logits)
+        mean, log_scale = self.head(inputs).tensor_split(2, dim=1)
+        learned = log_scale.clamp(max=5).exp()
+        return Prediction(innovations - mean, learned, learned + self.floor)
+
+    def flag_logits(self, before: Tensor, actions: Tensor, after: Tensor) -> Tensor:
+        """(steps, flags): that each flag is raised after a step. A contact shows as a jolt."""
+        jolts = self.innovations(before, actions, after).asinh()
+        return self.flagger(torch.cat([self.nearest_known(before)[0], actions, jolts], dim=1))
+
+    @property
+    def floor(self) -> Tensor:
+        """(smooth,) the least scale of each innovation."""
+        return PRECISION * self.decorrelate.diagonal()
 
     def nearest_known(self, states: Tensor) -> tuple[Tensor, Tensor]:
         """The closest states in the source's range and on its lattice; and the excess over it."""

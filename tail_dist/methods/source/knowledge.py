@@ -26,7 +26,7 @@ LEAST_REFERENCE_STEPS = 8000
 class SourceSettings:
     steps_per_channel: int = 3000
     """Source steps to learn the dynamics from, for each of up to 20 channels."""
-    updates_per_channel: int = 800
+    updates_per_channel: int = 600
     """Gradient steps of the dynamics model, likewise."""
 
     def __post_init__(self) -> None:

@@ -53,8 +53,8 @@ class Errors:
 
 
 def step_errors(model: Dynamics, before: Tensor, actions: Tensor, after: Tensor) -> Errors:
-    error, scale, _ = model(before, actions, after)
-    return Errors.covered(error, scale)
+    prediction = model(before, actions, after)
+    return Errors.covered(prediction.error, prediction.scale)
 
 
 def start_errors(model: Dynamics, firsts: Tensor) -> Errors:
@@ -72,12 +72,10 @@ def mapped(model: Dynamics, transform: Transform, steps: Transitions) -> tuple[T
 
 def strain(model: Dynamics, transform: Transform, steps: Transitions) -> float:
     """How much larger the errors are than the model expects, as a mean log ratio. 0 is a match."""
-    before, actions, after = mapped(model, transform, steps)
-    error, scale, _ = model(before, actions, after)
+    prediction = model(*mapped(model, transform, steps))
     # States far outside the source's range widen the model's scale: that is no excuse.
-    beyond = model.nearest_known(before)[1].norm(dim=1, keepdim=True)
-    expected = (scale - beyond).clamp(min=PRECISION)
-    return float((Errors.covered(error, expected).scale / expected).log().mean())
+    expected = prediction.learned_scale + model.floor
+    return float((Errors.covered(prediction.error, expected).scale / expected).log().mean())
 
 
 def surprise(
@@ -93,7 +91,10 @@ def surprise(
         actions = actions * torch.tensor(gains).float()
     loss = step_errors(model, before, actions, after).loss.sum()
     loss += start_errors(model, model.states(affine(steps.firsts))).loss.sum()
-    centred = (after - after.mean(dim=0)).double()
+    # A flag has no density, so a state that follows one gains no volume by it.
+    flags = np.column_stack([affine(steps.after)[:, model.flags.numpy()], np.ones(len(steps))])
+    states = after.double().numpy()
+    centred = torch.tensor(states - flags @ np.linalg.lstsq(flags, states, rcond=1e-8)[0])
     covariance = centred.T @ centred / len(steps) + PRECISION**2 * torch.eye(after.shape[1])
     volume = torch.logdet(covariance) / 2 * (1 + len(steps.firsts) / len(steps))
     return float(loss / len(steps) - volume) / after.shape[1]

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
-from torch.nn import functional
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 from tail_dist.methods.source.dynamics import Dynamics, student_loss
 from tail_dist.methods.source.transitions import Transitions
 
-CACHE_VERSION = 1
+CACHE_VERSION = 2
 """Part of the cache's key. Raise it when the model or its training changes."""
 BATCH = 256
 LEARNING_RATE = 4e-3
@@ -54,8 +54,10 @@ def train(steps: Transitions, updates: int, device: str) -> Dynamics:
         torch.default_generator.manual_seed(0)
         model = Dynamics.untrained(steps)
     before, actions = model.states(steps.before), torch.tensor(steps.actions).float()
+    after = model.states(steps.after)
     inputs = torch.cat([before, actions], dim=1).to(device)
-    innovations = model.innovations(before, actions, model.states(steps.after)).to(device)
+    innovations = model.innovations(before, actions, after).to(device)
+    parts = [part.to(device) for part in (before, actions, after)]
     raised = (torch.tensor(steps.after) > model.mean)[:, model.flags].float().to(device)
 
     model.to(device)
@@ -66,12 +68,12 @@ def train(steps: Transitions, updates: int, device: str) -> Dynamics:
         for update, batch in enumerate(rows.to(device)):
             progress = (update + 1) / updates
             optimiser.param_groups[0]["lr"] = LEARNING_RATE * min(20 * progress, 1.01 - progress)
-            error, scale, logits = model.judge(inputs[batch], innovations[batch])
+            error, _, scale = model.judge(inputs[batch], innovations[batch])
             # Weighting by the root of the scale keeps easy states from starving hard ones.
             loss = (student_loss(error, scale) * scale.detach().sqrt()).sum()
-            loss += functional.binary_cross_entropy_with_logits(
-                logits, raised[batch], reduction="sum"
-            )
+            if len(model.flags) and update % 3 == 0:
+                logits = model.flag_logits(*(part[batch] for part in parts))
+                loss += binary_cross_entropy_with_logits(logits, raised[batch], reduction="sum")
             optimiser.zero_grad()
             (loss / BATCH).backward()
             optimiser.step()

@@ -1,21 +1,22 @@
 """Weighing the evidence. A false `restored` is the worst mistake, so every check must pass."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from tail_dist.episodes import Episode
-from tail_dist.maps import AffineMap, ChannelMap, Transform, UndoMap
+from tail_dist.maps import Transform, UndoMap
 from tail_dist.maps.findings import Findings
 from tail_dist.methods.identify.estimate import Estimate
 from tail_dist.methods.problem import Outcome, Verdict
-from tail_dist.methods.source.knowledge import WAVE, Source
+from tail_dist.methods.source.knowledge import Source
+from tail_dist.methods.verify.assessment import DISTANCE, LENGTH, PREDICTION, Assessment
 from tail_dist.methods.verify.behaviour import Yardstick
+from tail_dist.methods.verify.doubt import episodes_in_doubt
 from tail_dist.methods.verify.physics import dead_channels, prediction_errors
 from tail_dist.policies.protocol import Policy
-from tail_dist.rollout.requests import Drive, EpisodeRequest
 
 Trial = Sequence[Sequence[Episode]]
 """For each policy, target episodes that it drove."""
@@ -26,44 +27,10 @@ TOLERATED_LIFETIME = 0.12
 TOLERATED_PREDICTION_ERROR = 0.3
 TOLERATED_DRIFT = 0.1
 """How far the trial's steps may move the map, in deviations."""
-UNDETERMINED = 0.2
-"""The standard error, in deviations, past which a channel counts as undetermined."""
 TIGHT = 0.06
 """A strain and a drift under which the map and the physics are right to the model's precision."""
 PARTLY = 0.6
 """The gap under which a repair counts as partial."""
-
-
-@dataclass(frozen=True)
-class Assessment:
-    verdict: Verdict
-    gap: float
-    """0 where the episodes look like the source's, 1 where they are as far off as random ones."""
-    reasons: tuple[str, ...] = ()
-    evidence: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
-    findings: Findings = field(default_factory=Findings)
-
-    @property
-    def is_good(self) -> bool:
-        return self.verdict in (Verdict.RESTORED, Verdict.UNCHANGED)
-
-    @property
-    def metrics(self) -> dict[str, float]:
-        names = {"wasserstein": "transport distance", "prediction_error": "prediction error"}
-        rows = {metric: self.evidence.get(name, {}) for metric, name in names.items()}
-        after = {metric: row["after"] for metric, row in rows.items() if row}
-        return after | {"behaviour_gap": self.gap}
-
-    def abandoned(self) -> "Assessment":
-        """The same, for a caller that hands back the identity in the map's place."""
-        reason = "The best map found did worse than none, so the map handed back changes nothing."
-        evidence = {
-            name: {**row, "after": row["before"]}
-            for name, row in self.evidence.items()
-            if "before" in row
-        }
-        findings = replace(self.findings, scale_error=None, offset_error=None, undetermined=())
-        return Assessment(Verdict.FAILED, self.gap, (reason, *self.reasons), evidence, findings)
 
 
 class Judge:
@@ -78,6 +45,12 @@ class Judge:
         source = self.source
         return [Yardstick(own, source.random, source.spread[1]) for own in source.behaviour]
 
+    def prepare(self) -> None:
+        """Gather from the source all that a verdict is sure to need."""
+        self.yardsticks  # noqa: B018
+        if not self.source.is_repeatable:
+            self.source.dynamics  # noqa: B018
+
     def assess(self, estimate: Estimate, trial: Trial, drift: float | None = None) -> Assessment:
         """Judge a map by a trial. `drift` is how far a fit to the trial's steps moved the map."""
         self.problem.reporter.phase("Verifying")
@@ -88,33 +61,38 @@ class Judge:
         tight = drift is not None and max(drift, estimate.strain) < TIGHT
         mapped = [_mapped(own, estimate.transform) for own in trial]
         gap, faults = self._behaviour(mapped, tight)
-        findings = self._findings(estimate, dead_channels(self.source, _flat(mapped)))
+        findings = self._findings(estimate, dead_channels(self.source, flat(mapped)))
         errors, physical = self._physics(estimate, episodes, findings, drift)
         faults += physical
         if not faults and findings.undetermined and self._doubt_matters(estimate):
             faults.append(self._undetermined(findings))
-        evidence = {"prediction error": errors, **self._behaviour_table(trial, mapped)}
+        evidence = {PREDICTION: errors, **self._behaviour_table(trial, mapped)}
         return self._conclude(estimate, gap, faults, evidence, findings)
 
-    def assess_log(
-        self, estimate: Estimate, log: Sequence[Episode], held_out: Sequence[Episode], drift: float
-    ) -> Assessment:
+    def assess_log(self, estimate: Estimate, log: Sequence[Episode], drift: float) -> Assessment:
         """Judge a map fitted to a recording, in which the repaired policy has not acted."""
         self.problem.reporter.phase("Verifying")
         mapped = _mapped(log, estimate.transform)
         findings = self._findings(estimate, dead_channels(self.source, mapped))
-        errors, faults = self._physics(estimate, held_out, findings, drift)
+        errors, faults = self._physics(estimate, log, findings, drift)
         gap = 1.0 if errors and _excess(errors) > TOLERATED_PREDICTION_ERROR else 0.0
         if findings.undetermined and self._doubt_matters(estimate):
             faults.append(self._undetermined(findings))
         if not faults and (unproven := self._unproven(estimate, mapped)):
             if self.source.is_live and not self._behaviour([mapped], tight=False)[1]:
-                return self._conclude(estimate, gap, [], {"prediction error": errors}, findings)
+                return self._conclude(estimate, gap, [], {PREDICTION: errors}, findings)
             faults.append(
                 f"{unproven} The map may well be right. To confirm it, record the policy acting "
                 "behind this map, and adapt again with that log added."
             )
-        return self._conclude(estimate, gap, faults, {"prediction error": errors}, findings)
+        return self._conclude(estimate, gap, faults, {PREDICTION: errors}, findings)
+
+    def explains(self, estimate: Estimate, episodes: Sequence[Episode]) -> bool:
+        """Whether the source's dynamics account for these steps behind the map."""
+        errors = prediction_errors(
+            self.source, estimate.reading(episodes), estimate.transform, None
+        )
+        return not errors or _excess(errors) <= TOLERATED_PREDICTION_ERROR
 
     def _conclude(
         self,
@@ -140,7 +118,16 @@ class Judge:
         assessment: Assessment,
         held_out: Sequence[Episode],
         learned: Policy | None,
+        naive: Assessment | None = None,
     ) -> Outcome:
+        """Never a map that the evidence rates below doing nothing. `naive` is that, if tried."""
+        errors = assessment.prediction_errors
+        is_worse = errors.get("after", 0) > errors.get("before", np.inf)
+        if naive is not None and abs(naive.gap - assessment.gap) > TOLERATED_GAP:
+            is_worse = naive.gap < assessment.gap
+        changes = not self.undo_map(estimate).is_identity
+        if is_worse and changes and self.nothing is not None and not assessment.is_good:
+            estimate, assessment = Estimate(self.nothing), assessment.abandoned()
         return Outcome(
             self.undo_map(estimate),
             assessment.verdict,
@@ -230,28 +217,11 @@ class Judge:
 
     def _doubt_matters(self, estimate: Estimate) -> bool:
         """Whether the policy fails in the source behind maps as wrong as this one may be."""
-        if estimate.uncertainty is None or self.undo_map(estimate).is_identity:
+        if self.undo_map(estimate).is_identity:
             return False
         if not self.source.is_live:
             return True
-        (mean, deviation), doubt = self.source.spread, estimate.uncertainty.value.clip(max=2)
-        layout, rng = self.source.domain.observations, np.random.default_rng(4)
-        unfed = _unfed(estimate.transform)
-
-        def request(policy: int) -> EpisodeRequest:
-            mixing = rng.standard_normal((layout.size, layout.size)) / np.sqrt(layout.size)
-            weight = np.eye(layout.size) + (doubt * deviation)[:, None] * mixing / deviation
-            weight[unfed] = 0
-            bias = mean - weight @ mean
-            bias[unfed] = estimate.transform(np.zeros(self.problem.target.observations.size))[unfed]
-            undo = UndoMap(AffineMap(weight, bias), layout, layout)
-            return EpisodeRequest.draw(Drive(policy, undo), self.problem.horizon, rng)
-
-        trial = [
-            self.source.domain.collect([request(policy) for _ in range(WAVE // 2)])
-            for policy in range(len(self.problem.policies))
-        ]
-        return bool(self._behaviour(trial, tight=False)[1])
+        return bool(self._behaviour(episodes_in_doubt(self.source, estimate), tight=False)[1])
 
     def _undetermined(self, findings: Findings) -> str:
         return (
@@ -264,8 +234,8 @@ class Judge:
         distance, lifetime = yardstick.distance(mapped[0]), yardstick.lifetime(mapped[0])
         before = {} if self.nothing is None else {"before": yardstick.distance(trial[0]).value}
         return {
-            "transport distance": {"source": distance.usual, **before, "after": distance.value},
-            "episode length": {"source": lifetime.usual, "after": lifetime.value},
+            DISTANCE: {"source": distance.usual, **before, "after": distance.value},
+            LENGTH: {"source": lifetime.usual, "after": lifetime.value},
         }
 
     def _findings(self, estimate: Estimate, dead: tuple[int, ...]) -> Findings:
@@ -278,7 +248,7 @@ class Judge:
         )
         if (errors := estimate.uncertainty) is None:
             return findings
-        undetermined = np.setdiff1d(np.flatnonzero(errors.value > UNDETERMINED), dead)
+        undetermined = np.setdiff1d(estimate.undetermined, dead)
         return replace(
             findings,
             scale_error=tuple(errors.scale.tolist()),
@@ -296,15 +266,9 @@ def _excess(errors: Mapping[str, float]) -> float:
     return errors["after"] - errors["source"]
 
 
-def _unfed(transform: Transform) -> np.ndarray:
-    if isinstance(transform, AffineMap | ChannelMap):
-        return np.flatnonzero(~transform.as_affine().weight.any(axis=1))
-    return np.zeros(0, dtype=int)
-
-
 def _mapped(episodes: Sequence[Episode], transform: Transform) -> list[Episode]:
     return [replace(each, observations=transform(each.observations)) for each in episodes]
 
 
-def _flat(trial: Trial) -> list[Episode]:
+def flat(trial: Trial) -> list[Episode]:
     return [episode for episodes in trial for episode in episodes]
