@@ -67,7 +67,8 @@ class VectorUndoDistortion(gym.vector.VectorWrapper):
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         if self.undo.action_map is not None:
             actions = map_actions(self.undo.action_map, actions, self.single_action_space)
-        observations, rewards, terminated, truncated, info = self.env.step(actions)
+        step: tuple[Any, ...] = self.env.step(actions)
+        observations, rewards, terminated, truncated, info = step
         if "final_obs" in info:
             # With same-step autoreset, an episode's last observation travels in the info.
             info = {**info, "final_obs": info["final_obs"].copy()}

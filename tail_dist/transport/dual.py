@@ -26,7 +26,7 @@ def check_alpha(alpha: float) -> None:
 def target_shares(
     h: torch.Tensor, g: torch.Tensor, costs: torch.Tensor, alpha: float
 ) -> torch.Tensor:
-    """h (N,), g (M,), costs (N, M) -> (M,) each target trajectory's g less its share of the hinge."""
+    """h (N,), g (M,), costs (N, M) -> (M,) each g less its share of the hinge."""
     return g - alpha * (h[:, None] + g - costs).relu().mean(0)
 
 

@@ -10,7 +10,7 @@ from tail_dist.maps import UndoMap
 from tail_dist.methods.problem import Problem
 from tail_dist.methods.tail.critics import Critic, Discriminator, TransportCritic
 from tail_dist.methods.tail.learner import Learner
-from tail_dist.methods.tail.sampling import Sampler
+from tail_dist.methods.tail.sampling import LEAST_STEPS, Sampler
 from tail_dist.methods.tail.schedule import Schedule
 from tail_dist.methods.tail.settings import AdversarialSettings, LoopSettings, TailSettings
 from tail_dist.methods.tail.snapshots import Snapshots
@@ -47,10 +47,10 @@ def algorithm_1(
     problem: Problem, settings: LoopSettings, steps: int, new_critic: Callable[[int], Critic]
 ) -> tuple[UndoMap, Policy | None]:
     """The numbers are the paper's lines. Each policy has its own critic, and all share the map."""
-    _check(problem, settings)
+    _check(problem, settings, min(steps, problem.target.steps_left()))
     problem.reporter.phase("Matching the target's episodes to the source's")
     sampler = Sampler(problem, settings, steps)  # 1
-    learner = Learner(problem, settings, sampler.source)  # 2
+    learner = Learner(problem, settings, sampler)  # 2
     critics = [new_critic(problem.seed + group) for group in range(len(sampler.source))]  # 2
     schedule = Schedule(settings.patience, _floor(sampler, learner, new_critic, settings))
     snapshots = Snapshots(problem.checkpoints, [sampler, learner, schedule, *critics])
@@ -93,11 +93,17 @@ def _floor(
     return fmean(distances)
 
 
-def _check(problem: Problem, settings: LoopSettings) -> None:
+def _check(problem: Problem, settings: LoopSettings, steps: int) -> None:
     if problem.target.recorded:
         raise InputError(
             "The methods tail and adversarial act in the target, so it cannot be a recording. "
             "The method auto learns from one."
+        )
+    least = LEAST_STEPS * max(len(problem.policies), 1)
+    if steps < least:
+        raise InputError(
+            f"The methods tail and adversarial need {least} target steps to learn from, and "
+            f"usually tens of thousands, but have {steps}. Raise target_steps."
         )
     if not problem.policies and not problem.source.recorded:
         raise InputError("With no policy, the source must be a recording of demonstrations.")

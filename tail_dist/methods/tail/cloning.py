@@ -49,7 +49,9 @@ class TrainablePolicy(nn.Module):
     def freeze(self) -> StochasticPolicy:
         """The policy as it stands, in NumPy: quick to run, and ready to save or export."""
         *hidden, last = (
-            [values.detach().cpu() for values in layer.parameters()] for layer in self.network[::2]
+            (layer.weight.detach().cpu(), layer.bias.detach().cpu())
+            for layer in self.network
+            if isinstance(layer, nn.Linear)
         )
         layers = [Dense.from_torch(weight, bias, "tanh") for weight, bias in hidden]
         layers.append(Dense.from_torch(*last).with_constants(self._log_deviations().cpu()))

@@ -16,6 +16,8 @@ LEAST_ITERATIONS = 50
 """A small budget gets smaller batches, so that the map still takes this many steps."""
 LEAST_EPISODES = 4
 LEAST_LENGTH = 10
+LEAST_STEPS = 2 * LEAST_EPISODES
+"""For each policy: a first look and one iteration, with episodes of one step."""
 SOURCE_BATCHES = 8
 """A live source is sampled once, for this many batches."""
 DETOUR = 4
@@ -80,7 +82,7 @@ class Sampler:
         share = self._budget // (LEAST_ITERATIONS * self._policies)
         self._count = min(self._source_count, max(share // length, LEAST_EPISODES))
         length = min(length, max(share // self._count, LEAST_LENGTH))
-        self._length = max(min(length, self._budget // (2 * self._policies)), 1)
+        self._length = min(length, self._budget // (LEAST_STEPS * self._policies))
 
     def _affordable(self) -> int:
         return self._steps_left() // (self._length * self._policies)

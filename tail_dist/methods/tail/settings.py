@@ -32,20 +32,21 @@ class LoopSettings:
     """Iterations without a lower distance before the learning rates fall."""
     score_weight: float = 0.1
     """The weight of the gradient's score-function part. At 1 the gradient is exact, but noisier."""
+    start_weight: float = 3.0
+    """The weight of the gap between the two sides' mean first observations. 0 in the paper."""
     reward_weight: float = 0.0
     """The objective becomes the distance less this times the target's mean return."""
 
     def __post_init__(self) -> None:
         if self.family not in get_args(Family):
             raise InputError(f"family must be linear, affine or neural, not {self.family!r}.")
-        for name, least in dict(episodes=2, max_length=1, critic_steps=1, patience=1).items():
-            value = getattr(self, name)
+        for name in ("episodes", "max_length", "critic_steps", "patience"):
+            value, least = getattr(self, name), 2 if name == "episodes" else 1
             if not isinstance(value, Integral) or value < least:
                 raise InputError(f"{name} must be a whole number, {least} or more, not {value!r}.")
         self._check_numbers("learning_rate", "critic_learning_rate")
-        self._check_numbers(
-            "policy_learning_rate", "score_weight", "reward_weight", allow_zero=True
-        )
+        weights = "score_weight", "start_weight", "reward_weight"
+        self._check_numbers("policy_learning_rate", *weights, allow_zero=True)
 
     def _check_numbers(self, *names: str, allow_zero: bool = False) -> None:
         for name in names:
@@ -76,6 +77,7 @@ class TailSettings(LoopSettings):
 class AdversarialSettings(LoopSettings):
     patience: int = 100
     score_weight: float = 1.0
+    start_weight: float = 0.3
     input_noise: float = 0.3
     """Noise on the states that the discriminator sees, in the source's deviations."""
     discount: float = 0.9
