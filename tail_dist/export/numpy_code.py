@@ -4,6 +4,7 @@ import numpy as np
 
 from tail_dist.episodes import Field, ObservationLayout
 from tail_dist.maps import ActionMap, AffineMap, ChannelMap, Transform, UndoMap
+from tail_dist.policies.matching import nested, spans
 
 
 def numpy_code(undo: UndoMap) -> str:
@@ -82,31 +83,26 @@ def _flatten(layout: ObservationLayout) -> list[str]:
 
 
 def _unflatten(layout: ObservationLayout) -> list[str]:
-    tree: dict[str, object] = {}
-    start = 0
-    for field in layout.fields:
-        values = f"y[..., {start}:{start + field.size}]" if layout.is_dict else "y"
+    parts = {}
+    for field, span in spans(layout):
+        values = f"y[..., {span.start}:{span.stop}]" if layout.is_dict else "y"
         if len(field.shape) != 1:
             values += f".reshape(y.shape[:-1] + {field.shape})"
         if np.dtype(field.dtype).kind != "f":
             limits = None if field.dtype == "bool" else np.iinfo(field.dtype)
             values = f"np.rint({values}).clip{(limits.min, limits.max) if limits else (0, 1)}"
-        values += f".astype({field.dtype!r})"
-        if not layout.is_dict:
-            return [f"return {values}"]
-        parent = tree
-        for key in field.path[:-1]:
-            parent = parent.setdefault(key, {})  # type: ignore[assignment]
-        parent[field.path[-1]] = values
-        start += field.size
-    return ["return {", *_entries(tree), "}"]
+        parts[field.path] = f"{values}.astype({field.dtype!r})"
+    tree = nested(parts)
+    return ["return {", *_entries(tree), "}"] if layout.is_dict else [f"return {tree}"]
 
 
 def _entries(tree: dict[str, object]) -> list[str]:
     lines = []
     for key, value in tree.items():
-        nested = isinstance(value, dict) and [f"{key!r}: {{", *_entries(value), "},"]
-        lines += nested or [f"{key!r}: {value},"]
+        if isinstance(value, dict):
+            lines += [f"{key!r}: {{", *_entries(value), "},"]
+        else:
+            lines.append(f"{key!r}: {value},")
     return [f"    {line}" for line in lines]
 
 

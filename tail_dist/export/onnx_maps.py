@@ -7,23 +7,21 @@ import numpy as np
 from tail_dist.episodes import Field
 from tail_dist.export.graph import Graph
 from tail_dist.maps import ActionMap, AffineMap, ChannelMap, Transform, UndoMap
+from tail_dist.policies.matching import spans
 from tail_dist.policies.probing import as_dtype
 
 
 def map_onnx(undo: UndoMap) -> bytes:
     """A batch of the target's observations -> the source's, each in its space's shape and dtype."""
     graph = Graph()
-    channels, start = undone(graph, undo, "batch"), 0
-    for field in undo.source.fields:
-        values = channels
-        if len(undo.source.fields) > 1:
-            values = graph.columns(channels, range(start, start + field.size))
+    channels = undone(graph, undo, "batch")
+    for field, span in spans(undo.source):
+        values = graph.columns(channels, range(span.start, span.stop)) if field.path else channels
         values = graph.reshape(
             cast(graph, values, field.dtype, precision(undo)), (-1, *field.shape)
         )
         name = ".".join(("undone", *field.path))
         graph.output(name, values, field.dtype, ("batch", *field.shape))
-        start += field.size
     return graph.content()
 
 

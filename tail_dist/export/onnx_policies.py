@@ -15,6 +15,7 @@ from tail_dist.policies.adapted import AdaptedPolicy
 from tail_dist.policies.blame import blamed
 from tail_dist.policies.filters import Filter, Reorder
 from tail_dist.policies.heads import Bounded, Chosen, Gaussian, Head
+from tail_dist.policies.matching import spans
 from tail_dist.policies.mlp import Dense, Mlp, StateDependentNoise
 from tail_dist.policies.network import CopyPerEpisode, NetworkPolicy, RowByRow
 from tail_dist.policies.onnx_network import Input, OnnxNetwork, open_session
@@ -170,10 +171,9 @@ def _check(
     for size in np.geomspace(0.1, 10, _TRIAL_STEPS):
         channels = rng.normal(0, size, (1 if batch == 1 else 3, layout.size))
         channels = layout.flatten(layout.unflatten(channels))
-        fed, at = {f"state_{number}": part for number, part in enumerate(graph_state)}, 0
-        for field in layout.fields:
-            values = channels[:, at : at + field.size].reshape(-1, *field.shape)
-            fed[input_name(field)], at = values.astype(field.dtype), at + field.size
+        fed = {f"state_{number}": part for number, part in enumerate(graph_state)}
+        for field, span in spans(layout):
+            fed[input_name(field)] = channels[:, span].reshape(-1, *field.shape).astype(field.dtype)
         action, *graph_state = session.run(None, fed)
         expected, state = adapted.predict(layout.unflatten(channels), state, deterministic=True)
         same.append(np.allclose(action, expected, rtol=1e-2, atol=1e-2))

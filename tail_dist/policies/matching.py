@@ -3,7 +3,7 @@
 A trained space is a live Gymnasium space, or an inert one from a Gym or Gymnasium pickle.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,11 +21,8 @@ def channel_order(trained: ObservationLayout, source: ObservationLayout) -> Reor
     """What takes the source's channels to the policy's inputs. None if they are in order."""
     if trained.size == source.size and (_is_vector(trained) or _is_vector(source)):
         return None
-    starts = np.cumsum([0, *(field.size for field in source.fields)])
-    channels = {
-        field.path: start + np.arange(field.size).reshape(field.shape)
-        for field, start in zip(source.fields, starts, strict=False)
-    }
+    numbers = np.arange(source.size)
+    channels = {field.path: numbers[span].reshape(field.shape) for field, span in spans(source)}
     order = []
     for field in trained.fields:
         found = channels.get(field.path)
@@ -39,7 +36,7 @@ def channel_order(trained: ObservationLayout, source: ObservationLayout) -> Reor
             )
         order.append(found.ravel())
     index = np.concatenate(order)
-    return None if np.array_equal(index, np.arange(source.size)) else Reorder(index)
+    return None if np.array_equal(index, numbers) else Reorder(index)
 
 
 def matching_actions(space: Any, source: ActionSpec) -> ActionSpec:
@@ -65,6 +62,23 @@ def describe(layout: ObservationLayout) -> str:
     if not layout.is_dict:
         return f"shape {layout.fields[0].shape}"
     return "the keys " + ", ".join(f"{'.'.join(f.path)!r} {f.shape}" for f in layout.fields)
+
+
+def spans(layout: ObservationLayout) -> Iterator[tuple[Field, slice]]:
+    """Each field with its channels."""
+    start = 0
+    for field in layout.fields:
+        yield field, slice(start, start := start + field.size)
+
+
+def nested(parts: Mapping[tuple[str, ...], Any]) -> Any:
+    """Values by their fields' paths -> the observation's structure."""
+    if () in parts:
+        return parts[()]
+    return {
+        key: nested({path[1:]: part for path, part in parts.items() if path[0] == key})
+        for key in dict.fromkeys(path[0] for path in parts)
+    }
 
 
 def _fields(space: Any, path: tuple[str, ...]) -> Iterator[Field]:

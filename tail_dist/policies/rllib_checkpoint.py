@@ -94,10 +94,10 @@ def _read(folder: Path) -> Checkpoint:
     if root is None or not (inside or root == folder):
         spaces = (module.arguments["observation_space"], module.arguments["action_space"])
         return Checkpoint(module, *spaces, [], [])
-    runner = next(
-        (root / name for name in ("env_runner", "eval_env_runner") if (root / name).is_dir()), root
-    )
-    if not (runner / "env_to_module_connector").is_dir():
+    # An algorithm with no env runner of its own keeps the connectors at its top.
+    places = (root / "env_runner", root, root / "eval_env_runner")
+    runner = next((one for one in places if (one / "env_to_module_connector").is_dir()), None)
+    if runner is None:
         raise InputError(
             f"The RLlib checkpoint {root} has lost its connectors (env_runner/). If the policy "
             f"has none, copy {module_folder} elsewhere and name that."

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from tail_dist.policies.matching import nested, spans
 from tail_dist.policies.probing import Feed, failure
 from tail_dist.policies.seeding import seeded
 
@@ -59,19 +60,11 @@ class TorchNetwork:
         return vars(self) | {"_on_device": {}}
 
     def _structured(self, channels: torch.Tensor) -> Any:
-        observation: dict[str, Any] = {}
-        start, batch = 0, (-1,) if self.feed.batched else ()
-        for part in self.feed.layout.fields:
-            values = channels[:, start : start + part.size] if part.path else channels
-            values = values.reshape((*batch, *part.shape)).to(getattr(torch, part.dtype))
-            if not part.path:
-                return values
-            parent = observation
-            for key in part.path[:-1]:
-                parent = parent.setdefault(key, {})
-            parent[part.path[-1]] = values
-            start += part.size
-        return observation
+        batch, parts = (-1,) if self.feed.batched else (), {}
+        for part, span in spans(self.feed.layout):
+            values = channels[:, span] if part.path else channels
+            parts[part.path] = values.reshape((*batch, *part.shape)).to(getattr(torch, part.dtype))
+        return nested(parts)
 
 
 def state_tensors(state: Any) -> list[torch.Tensor]:

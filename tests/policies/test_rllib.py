@@ -9,6 +9,7 @@ import pytest
 import torch
 from ray.rllib.algorithms.dqn import DQNConfig
 from ray.rllib.algorithms.ppo import PPOConfig
+from ray.rllib.algorithms.ppo.torch.default_ppo_torch_rl_module import DefaultPPOTorchRLModule
 from ray.rllib.algorithms.sac import SACConfig
 from ray.rllib.connectors.env_to_module import (
     FlattenObservations,
@@ -18,6 +19,7 @@ from ray.rllib.connectors.env_to_module import (
 from ray.rllib.connectors.env_to_module.observation_preprocessor import (
     SingleAgentObservationPreprocessor,
 )
+from ray.rllib.core.rl_module import RLModuleSpec
 
 from tail_dist.episodes import ObservationLayout
 from tail_dist.errors import InputError
@@ -30,6 +32,7 @@ pytestmark = pytest.mark.usefixtures("ray_cluster")
 
 VECTOR = gym.spaces.Box(-3, 9, (4,))
 KEYED = gym.spaces.Dict([("speed", gym.spaces.Box(-5, 1, (2,))), ("angle", VECTOR)])
+IMAGE = gym.spaces.Box(-0.2, 0.2, (6, 6, 3))
 CHOICE = gym.spaces.Discrete(3)
 TORQUE = gym.spaces.Box(np.float32([-2, 0]), np.float32([2, 3]))
 MODULE = "learner_group/learner/rl_module/default_policy"
@@ -38,6 +41,13 @@ MODULE = "learner_group/learner/rl_module/default_policy"
 class Sine(SingleAgentObservationPreprocessor):
     def preprocess(self, observation, episode):
         return np.sin(observation)
+
+
+class Negated(DefaultPPOTorchRLModule):
+    """Its weights are those of the default module, and its actions are not."""
+
+    def _forward(self, batch, **others):
+        return super()._forward({"obs": -batch["obs"]}, **others)
 
 
 def build(config, observations, actions, connectors=(), **model):
@@ -124,6 +134,15 @@ CASES = {
         TORQUE,
         [MeanStdFilter],
         {"fcnet_use_layernorm": True},
+        "torch",
+    ),
+    "cnn": (PPOConfig, IMAGE, TORQUE, [], {"conv_filters": [[2, 3, 2]]}, "torch"),
+    "own module": (
+        lambda: PPOConfig().rl_module(rl_module_spec=RLModuleSpec(Negated)),
+        VECTOR,
+        TORQUE,
+        [],
+        {},
         "torch",
     ),
     "lstm": (PPOConfig, VECTOR, TORQUE, [], {"use_lstm": True, "lstm_cell_size": 8}, "rllib"),
