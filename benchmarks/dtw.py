@@ -132,7 +132,7 @@ def report_peers(threads: int) -> None:
 
 def report_threads() -> None:
     print("\nTwo threads against one, which needs two idle CPUs")
-    one, two = (isolated(count, time_cases, prepare_ours, SPEED_CASES, count) for count in (1, 2))
+    two, one = (isolated(count, time_cases, prepare_ours, SPEED_CASES, count) for count in (2, 1))
     for case, alone, shared in zip(SPEED_CASES, one, two, strict=True):
         print(f"  {case!s:20} {shared.row()} => {shared.rate / alone.rate:.2f}× one thread")
 
