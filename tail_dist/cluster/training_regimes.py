@@ -65,7 +65,7 @@ class Stopper:
                 PATIENCE, self._last_gain_at / 2
             ):
                 return False
-        elif self._regime == "sub-optimal" and sampled >= HALF_WAY:
+        elif self._regime == "sub-optimal" and sampled >= HALF_WAY and self._acts_well(latest):
             return True
         # Where actions differ little in value, SAC's samples never catch up with its best action.
         misses = [past.snapshot.steps for past in self._rounds if not self._is_optimal(past)]
@@ -76,10 +76,11 @@ class Stopper:
     def choice(self) -> Choice:
         latest = self._rounds[-1]
         if self._regime == "sub-optimal":
-            nearest = min(self._rounds, key=self._from_half_way)
+            usable = list(filter(self._acts_well, self._rounds))
+            nearest = min(usable or self._rounds, key=self._from_half_way)
             if not self.done or self._from_half_way(nearest) <= HALF_WAY_MARGIN:
                 return Choice(nearest.snapshot, self.done)
-            return Choice(latest.snapshot, True, self._return_at(HALF_WAY))
+            return Choice(nearest.snapshot, True, self._return_at(HALF_WAY))
         if not self.done:
             return Choice(
                 max(self._rounds, key=lambda past: (past.greedy, past.sampled)).snapshot, False
@@ -94,6 +95,10 @@ class Stopper:
 
     def _is_optimal(self, past: Round) -> bool:
         return past.greedy >= (self._return_at(OPTIMAL) if self._target is None else self._target)
+
+    def _acts_well(self, past: Round) -> bool:
+        """Early on, the most likely action often walks into a wall, and only sampling escapes."""
+        return self._progress(past.greedy) >= HALF_WAY
 
     def _return_at(self, progress: float) -> float:
         return self._random + progress * (self._optimal_return - self._random)

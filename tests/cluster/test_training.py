@@ -170,7 +170,7 @@ CURVE += [(-14, -14.5), *[(-14, -14.2)] * 6]
     [
         ("low-entropy", -14, (5, 5, True)),
         ("high-entropy", -14, (8, 8, True)),
-        ("sub-optimal", -14, (4, 3, True)),
+        ("sub-optimal", -14, (5, 3, True)),
         ("low-entropy", None, (7, 7, True)),
         ("high-entropy", None, (8, 8, True)),
         ("sub-optimal", None, (7, 3, True)),
@@ -183,7 +183,12 @@ def test_each_regime_stops_on_its_behaviour(regime, target, expected):
 
 def test_samples_that_never_catch_up_are_left_to_the_temperature():
     assert stopped("high-entropy", [(-14, -45)] * 20) == (4, 4, True, -14.36)
-    assert stopped("sub-optimal", [(-14, -45)] * 20, target=-14) == (4, 4, True, -30.2)
+    assert stopped("sub-optimal", [(-14, -45)] * 20, target=-14) == (4, 0, True, -30.2)
+
+
+def test_a_sub_optimal_policy_also_works_without_sampling():
+    curve = [(-50, -30), (-14, -20)]
+    assert stopped("sub-optimal", curve, target=-14) == (1, 1, True, -30.2)
 
 
 def test_a_plateau_at_the_level_of_random_actions_is_not_optimal():
