@@ -38,7 +38,8 @@ class UserCode:
                 result = _entry_point(self.owner)(self.feed(channels), **keywords)
             is_pair = isinstance(result, tuple) and len(result) == 2
             gives_state = hasattr(self.owner, "predict") or "state" in self.keywords
-            actions, state = result if is_pair and gives_state else (result, None)
+            has_state = is_pair and (gives_state or result[1] is None)
+            actions, state = result if has_state else (result, None)
             if hasattr(actions, "detach"):
                 actions = actions.detach().cpu()
             outputs = np.asarray(actions).reshape(len(channels), -1)

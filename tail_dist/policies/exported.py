@@ -2,6 +2,7 @@
 
 import pickle
 import re
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from tail_dist.policies.probing import wide_trial
 from tail_dist.policies.vecnormalize import own_statistics, read_statistics
 
 _SB3_ACTOR_WEIGHT = re.compile(r"(^|\.)(latent_pi|actor\.mu)\.|^mu\.\d")
+_SB3_ACTOR_SOURCE = re.compile(rb"(stable_baselines3|sb3_contrib)[/\\](sac|td3|tqc)[/\\]")
 
 
 def load_exported(
@@ -32,7 +34,9 @@ def load_exported(
             network, head, weights = from_onnx(path, inputs, actions)
     else:
         network, head, weights = _from_torch(path, kind, inputs, actions)
-    if any(map(_SB3_ACTOR_WEIGHT.search, weights)) and _left_unscaled(network, head, inputs):
+    is_sb3_actor = any(map(_SB3_ACTOR_WEIGHT.search, weights))
+    is_sb3_actor |= kind == "torchscript" and _traced_from_sb3_actor(path)
+    if is_sb3_actor and _left_unscaled(network, head, inputs):
         head = Bounded(actions, stretch=True)
     return assemble([read_statistics(normalize, inputs)], network, head)
 
@@ -62,6 +66,13 @@ def _from_torch(
             )
         module = torch_copies.private_copy(saved)
     return *from_module(module, inputs, actions), [name for name, _ in module.named_parameters()]
+
+
+def _traced_from_sb3_actor(path: Path) -> bool:
+    """Freezing a script drops its weights' names, but not the files that it was traced from."""
+    with zipfile.ZipFile(path) as archive:
+        notes = (archive.read(name) for name in archive.namelist() if name.endswith(".debug_pkl"))
+        return any(map(_SB3_ACTOR_SOURCE.search, notes))
 
 
 def _left_unscaled(network: Network, head: Head, inputs: ObservationLayout) -> bool:

@@ -77,22 +77,25 @@ def _starts(module: nn.Module) -> Iterator[tuple[Any, ...]]:
     """Guesses at the further arguments of an episode's first step. Wrong ones fail when tried."""
     weights = dict(module.named_parameters())
     recurrent = [name for name in weights if "weight_hh" in name]
-    defaults = []
+    # TorchScript would take None for a tensor, and then compile for that mistake.
+    defaults, takes_none = [], not isinstance(module, torch.jit.ScriptModule)
     for name, default in _further_arguments(module):
-        is_optional_state = default is None and (recurrent or _STATE_NAME.search(name))
-        if default is not inspect.Parameter.empty and not is_optional_state:
+        may_be_state = bool(recurrent or _STATE_NAME.search(name))
+        if default is not inspect.Parameter.empty and not (default is None and may_be_state):
             break
+        takes_none &= may_be_state
         defaults.append(default)
     count = len(defaults)
     if all(default is None for default in defaults):
         yield from ((None,) * taken for taken in range(count, -1, -1))
         return
-    # TorchScript would take None for a tensor, and then compile for that mistake.
-    if not isinstance(module, torch.jit.ScriptModule):
+    if takes_none:
         yield (None,) * count
     layers = len({name.rpartition("weight_hh")[2] for name in recurrent}) or 1
     sizes = [weights[name].shape[1] for name in recurrent]
     sizes += [size for weight in weights.values() for size in weight.shape]
+    if not sizes:
+        raise InputError(f"The policy's module takes {count} further arguments of unknown shape.")
     for size in dict.fromkeys(sizes):
         for shape in dict.fromkeys([(layers, 1, size), (1, size), (1, layers, size), (size,)]):
             zeros = torch.zeros(shape, dtype=next(iter(weights.values())).dtype)

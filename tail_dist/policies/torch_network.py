@@ -84,8 +84,10 @@ def _successor(state: tuple[Any, ...], returned: list[Any]) -> tuple[Any, ...]:
     """The state comes last among what a module returns, nested as its arguments are or not."""
     before = state_tensors(state)
     if not before:
-        after = tuple(returned[-len(state) :] if len(returned) >= len(state) else returned[-1])
-        return () if all(part is None for part in after) else after
+        after = returned[-len(state) :] if len(returned) >= len(state) else returned[-1]
+        if not isinstance(after, tuple | list) or len(after) != len(state):
+            raise ValueError("its module takes a state, but does not return one")
+        return () if all(part is None for part in after) else tuple(after)
     tensors = state_tensors(returned)[-len(before) :]
     if [tensor.shape for tensor in tensors] != [tensor.shape for tensor in before]:
         raise ValueError("its module takes a state, but does not return one of the same shape")

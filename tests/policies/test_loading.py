@@ -49,6 +49,7 @@ class PredictsOne:
         lambda one: int(one[1] > 0),
         Predicts(),
         Predicts().predict,
+        lambda batch: Predicts().predict(batch),
         PredictsOne(),
     ],
 )

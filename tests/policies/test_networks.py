@@ -100,6 +100,8 @@ def given_as(form, module, *example):
     module.eval()
     if form == "trace":
         torch.jit.trace(module, example).save("policy")
+    elif form == "frozen":
+        torch.jit.optimize_for_inference(torch.jit.trace(module, example)).save("policy")
     elif form == "script":
         torch.jit.script(module).save("policy")
     elif form == "export":
@@ -233,6 +235,16 @@ def test_a_module_that_samples_follows_the_given_generator():
     assert not np.allclose(first, other)
 
 
+class Flagged(Normed):
+    def forward(self, observation, deterministic):
+        return super().forward(observation)
+
+
+def test_an_argument_that_is_no_state_is_refused():
+    with pytest.raises(InputError, match="does not return one"):
+        load_policy(Flagged(), VECTOR, CHOICE)
+
+
 def test_an_onnx_input_that_is_no_state_is_named():
     example = (torch.ones(1, 4), torch.ones(1, 1))
     torch.onnx.export(Named(), example, "a.onnx", input_names=["obs", "time"], dynamo=False)
@@ -260,7 +272,7 @@ class Recipe(nn.Module):
         return outputs * self.factor if self.factor else outputs
 
 
-@pytest.mark.parametrize("form", ["trace", "onnx batch"])
+@pytest.mark.parametrize("form", ["trace", "frozen", "onnx batch"])
 @pytest.mark.parametrize(
     ("name", "task", "unscale"),
     [
