@@ -1,4 +1,4 @@
-"""Decides where float32, which is twice as fast, keeps a cost within 1e-4 of the exact one."""
+"""Decides where float32, which is much the faster, keeps a cost within 1e-4 of the exact one."""
 
 import math
 from dataclasses import dataclass
