@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tail_dist.maps import ChannelMap, NeuralMap, Transform
+from tail_dist.maps import AffineMap, ChannelMap, NeuralMap, Transform
 from tail_dist.methods.identify.readings import Reading
 
 UNDETERMINED = 0.2
@@ -21,6 +21,8 @@ class Uncertainty:
     """Of the scale, relative to it."""
     offset: np.ndarray
     """Of the mapped value at its mean, in the source's units."""
+    rivals: tuple[AffineMap, ...] = ()
+    """Signs or swaps that explain the steps as well, each as what it would do to a true state."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +36,12 @@ class Estimate:
     @property
     def undetermined(self) -> np.ndarray:
         """The source channels whose part of the map the steps leave open."""
-        errors = np.zeros(0) if self.uncertainty is None else self.uncertainty.value
-        return np.flatnonzero(errors > UNDETERMINED)
+        if self.uncertainty is None:
+            return np.zeros(0, dtype=int)
+        left_open = self.uncertainty.value > UNDETERMINED
+        for rival in self.uncertainty.rivals:
+            left_open |= (rival.weight != np.eye(len(left_open))).any(axis=1)
+        return np.flatnonzero(left_open)
 
     @property
     def unfed(self) -> np.ndarray:

@@ -7,6 +7,7 @@ target step, whoever chose the actions.
 """
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -20,8 +21,9 @@ from tail_dist.methods.source.likelihood import Errors, mapped, start_errors, su
 from tail_dist.methods.source.transitions import Transitions
 
 LARGEST_STEP = 0.5
-"""In deviations of a source channel, as are the next two."""
-SETTLED = 3e-3
+"""In deviations of a source channel, as are the next three."""
+SMALL_STEP = 0.03
+SETTLED = 4e-3
 PRIOR_DEVIATION = 0.2
 GAIN_DEVIATION = 0.01
 
@@ -69,9 +71,14 @@ def fit(model: Dynamics, steps: Transitions, start: Candidate, iterations: int) 
     from_prior = torch.zeros(len(system.prior), dtype=torch.float64)
     if start.gains is not None:
         from_prior[len(system.rows) :] = torch.tensor(start.gains - 1)
+    size = np.inf
     for _ in range(iterations if len(system.rows) else 0):
-        curvature, slopes = system.linearise(current)
-        step = -torch.linalg.solve_ex(curvature, slopes.sum(dim=0) + system.prior * from_prior)[0]
+        here = system.linearise(current)
+        # The curvature is the costly part, and hardly changes over a small step.
+        if size > SMALL_STEP:
+            curvature = system.curvature(here)
+        slope = system.slopes(here).sum(dim=0) + system.prior * from_prior
+        step = -torch.linalg.solve_ex(curvature, slope)[0]
         size = system.size(step)
         if not np.isfinite(size):
             break
@@ -80,6 +87,26 @@ def fit(model: Dynamics, steps: Transitions, start: Candidate, iterations: int) 
         if size < SETTLED:
             break
     return current
+
+
+class Linearisation(NamedTuple):
+    """The errors at one map, and how they change with it."""
+
+    errors: Errors
+    by_state: Tensor
+    """(steps, smooth, smooth)"""
+    by_gain: Tensor
+    """(steps, smooth, gains)"""
+    change: Tensor
+    """(steps, coordinates + 1): how each step was expected to move the target's observation."""
+    stretches: Tensor
+    """(smooth, weights): how each weight scales each error."""
+    trust: Tensor
+    """(steps, smooth): near 1 where the source is itself random, so that the size of the errors
+    is evidence of a channel's scale."""
+    starts: Errors
+    by_start: Tensor
+    """(episodes, weights)"""
 
 
 class System:
@@ -105,51 +132,54 @@ class System:
             [PRIOR_DEVIATION**-2] * len(self.rows) + [GAIN_DEVIATION**-2] * self.gains
         ).double()
 
-    def linearise(self, candidate: Candidate) -> tuple[Tensor, Tensor]:
-        """The Gauss-Newton matrix with the prior, and each step's and each start's gradient.
-
-        Shapes: (unknowns, unknowns) and (steps + episodes, unknowns).
-        """
+    def linearise(self, candidate: Candidate) -> Linearisation:
         model, smooth = self.model, len(self.smooth)
-        before, sent, after = mapped(model, candidate.affine, self.steps)
-        actions = sent if candidate.gains is None else sent * torch.tensor(candidate.gains).float()
-        prediction = model(before, actions, after)
+        read = mapped(model, candidate.affine, self.steps, candidate.gains)
+        prediction, jacobian = model(read), model.jacobian(read)
         errors = Errors.covered(prediction.error, prediction.scale)
-        weights, jacobian = errors.weights, model.jacobian(before, actions)
         back = self.back(candidate.affine)
-        # The predicted change stands in for the observed one, which carries the error itself.
-        miss = torch.linalg.solve(model.decorrelate, errors.values.T).T
-        change = self.after - miss @ back - self.before
-        by_state = jacobian[..., :smooth]
-        by_gain = (jacobian[..., smooth:] * sent[:, None])[..., : self.gains]
-
-        pulls = (weights * errors.values)[:, None]
-        by_weight = (pulls @ by_state)[:, 0, self.rows] * self.before[:, self.columns]
-        by_weight += (pulls @ model.decorrelate)[:, 0, self.rows] * change[:, self.columns]
-        # Where the source is itself random, the errors' size is evidence of a channel's scale.
-        stretches = torch.linalg.solve(model.decorrelate.T, back)[:, self.columns]
-        stretches *= model.decorrelate[:, self.rows]
-        trust = (prediction.learned_scale / errors.scale) ** 4
-        by_weight += (trust * (weights * errors.values.square() - 1)) @ stretches
-        slopes = torch.cat([by_weight, (pulls @ by_gain)[:, 0]], dim=1)
-
-        weighted = by_gain * weights[..., None]
-        cross = torch.einsum("njm,nk->jkm", by_state.mT @ weighted, self.before)
-        cross += torch.einsum("njm,nk->jkm", model.decorrelate.T @ weighted, change)
-        cross = cross[self.rows, self.columns]
-        corner = by_gain.flatten(0, 1).T @ weighted.flatten(0, 1)
-        own = (self._dense if self.is_dense else self._sparse)(by_state, weights, change)
-        own += 2 * (stretches.T * trust.sum(dim=0)) @ stretches
-
+        per_error = torch.linalg.solve(model.decorrelate.T, back)
         starts = start_errors(model, model.states(candidate.affine(self.steps.firsts)))
-        expected = (self.firsts - starts.values @ back)[:, self.columns]
-        pull = starts.weights[:, self.rows] * expected
-        own += (pull.T @ expected) * (self.rows[:, None] == self.rows)
-        start_slopes = functional.pad(pull * starts.values[:, self.rows], (0, self.gains))
+        sent = torch.tensor(self.steps.actions[:, None, : self.gains]).float()
+        return Linearisation(
+            errors=errors,
+            by_state=jacobian[..., :smooth],
+            by_gain=jacobian[..., smooth : smooth + self.gains] * sent,
+            # The predicted change stands in for the observed one, which carries the error itself.
+            change=self.after - errors.values @ per_error - self.before,
+            stretches=per_error[:, self.columns] * model.decorrelate[:, self.rows],
+            trust=(prediction.learned_scale / errors.scale) ** 4,
+            starts=starts,
+            by_start=(self.firsts - starts.values @ back)[:, self.columns],
+        )
 
+    def slopes(self, at: Linearisation) -> Tensor:
+        """(steps + episodes, unknowns): the gradient from each step and each first observation."""
+        errors = at.errors
+        pulls = (errors.weights * errors.values)[:, None]
+        by_weight = (pulls @ at.by_state)[:, 0, self.rows] * self.before[:, self.columns]
+        by_weight += (pulls @ self.model.decorrelate)[:, 0, self.rows] * at.change[:, self.columns]
+        by_weight += (at.trust * (pulls[:, 0] * errors.values - 1)) @ at.stretches
+        from_steps = torch.cat([by_weight, (pulls @ at.by_gain)[:, 0]], dim=1)
+        from_starts = (at.starts.weights * at.starts.values)[:, self.rows] * at.by_start
+        return torch.cat([from_steps, functional.pad(from_starts, (0, self.gains))])
+
+    def curvature(self, at: Linearisation) -> Tensor:
+        """(unknowns, unknowns): the Gauss-Newton matrix, with the prior."""
+        weights = at.errors.weights
+        own = (self._dense if self.is_dense else self._sparse)(at.by_state, weights, at.change)
+        own += 2 * (at.stretches.T * at.trust.sum(dim=0)) @ at.stretches
+        from_starts = (at.starts.weights[:, self.rows] * at.by_start).T @ at.by_start
+        own += from_starts * (self.rows[:, None] == self.rows)
+
+        weighted = at.by_gain * weights[..., None]
+        cross = torch.einsum("njm,nk->jkm", at.by_state.mT @ weighted, self.before)
+        cross += torch.einsum("njm,nk->jkm", self.model.decorrelate.T @ weighted, at.change)
+        cross = cross[self.rows, self.columns]
+        corner = at.by_gain.flatten(0, 1).T @ weighted.flatten(0, 1)
         whole = torch.cat([torch.cat([own, cross], 1), torch.cat([cross.T, corner], 1)]).double()
         whole.diagonal().mul_(1 + 1e-5).add_(self.prior)
-        return whole, torch.cat([slopes, start_slopes]).double()
+        return whole
 
     def moved(self, candidate: Candidate, step: Tensor) -> Candidate:
         change = np.zeros((len(self.deviation), self.shape[1]))

@@ -1,4 +1,4 @@
-"""Channels with no density: two-valued flags, and constants.
+"""Two-valued channels, such as contact flags.
 
 A flag is a direction in the target that takes two values. We find such directions, then tell
 them apart, and up from down, by when the source's model expects each flag to be raised.
@@ -23,12 +23,8 @@ CONVINCING = 4.0
 
 
 def with_flags(model: Dynamics, steps: Transitions, candidate: Candidate) -> Candidate:
-    """Set every row that the dynamics fit leaves alone."""
-    rows = np.setdiff1d(np.arange(len(model.mean)), model.smooth.numpy())
+    """Feed the flags' rows, which the candidate holds at rest."""
     low, high, flags = model.low.numpy(), model.high.numpy(), model.flags.numpy()
-    usual = np.where(model.mean.numpy() > (low + high) / 2, high, low)
-    blank = np.zeros((len(rows), steps.before.shape[1]))
-    candidate = candidate.with_rows(rows, AffineMap(blank, usual[rows]))
     if not len(flags):
         return candidate
 
@@ -48,7 +44,14 @@ def with_flags(model: Dynamics, steps: Transitions, candidate: Candidate) -> Can
         misses = np.abs(np.where(raised, high[row], low[row]) - steps.after[:, [row]])
         evidence[at] += HEALTHY_BONUS * (misses.max(axis=0) < (high - low)[row] / 2)
     either_way = evidence.reshape(len(flags), 2, count)
-    for at, column in np.transpose(linear_sum_assignment(either_way.max(axis=1), maximize=True)):
+    best = either_way.max(axis=1)
+    places = dict(zip(*linear_sum_assignment(best, maximize=True), strict=True))
+    if candidate.free is None:
+        # Flags that have only ever flipped together show as one direction, which must serve all.
+        never = _evidence(logits, np.hstack([raised, [[False, True]] * len(raised)]))[:, -2:]
+        shared = np.flatnonzero(best.max(axis=1) > never.max(axis=1))
+        places = {at: best[at].argmax() for at in shared} | places
+    for at, column in places.items():
         switch = switches[either_way[at, :, column].argmax() * count + column]
         row, gap = flags[at], (high - low)[flags[at]]
         scaled = AffineMap(gap * switch.weight, gap * switch.bias + low[row])
@@ -56,19 +59,20 @@ def with_flags(model: Dynamics, steps: Transitions, candidate: Candidate) -> Can
     return candidate
 
 
-def ambiguous_flags(model: Dynamics, steps: Transitions, candidate: Candidate) -> np.ndarray:
-    """The rows of flags that could as well be upside down, or in each other's place."""
+def ambiguous_flags(model: Dynamics, steps: Transitions, candidate: Candidate) -> list[list[int]]:
+    """Single flags that could as well be upside down, and pairs that could change places."""
     flags = model.flags.numpy()
     raised = (candidate.affine(steps.after) > (model.low + model.high).numpy() / 2)[:, flags]
     moved = moving(raised.astype(float))
     if not moved.any():
-        return flags[:0]
+        return []
     evidence = _evidence(_logits(model, steps, candidate), np.hstack([raised, ~raised]))
     upright, flipped = np.hsplit(evidence, 2)
     own = upright.diagonal()
     margins = own[:, None] + own - upright - upright.T
     np.fill_diagonal(margins, own - flipped.diagonal())
-    return flags[moved & (margins.min(axis=1) < CONVINCING)]
+    close = np.triu((margins < CONVINCING) & moved & moved[:, None])
+    return [np.unique(flags[pair]).tolist() for pair in np.argwhere(close)]
 
 
 def without_jumps(model: Dynamics, steps: Transitions, dense: Candidate) -> Candidate:
@@ -81,8 +85,8 @@ def without_jumps(model: Dynamics, steps: Transitions, dense: Candidate) -> Cand
     flipping = (np.abs(flips) > (model.high - model.low)[flags].numpy() / 2).any(axis=1)
     if not flipping.any():
         return dense
-    before, actions, after = mapped(model, dense.affine, steps.take(flipping))
-    jumps = ((after - model.expected_after(before, actions)) * model.deviation[smooth]).numpy()
+    misses = model.misses(mapped(model, dense.affine, steps.take(flipping)))
+    jumps = (misses * model.deviation[smooth]).numpy()
     leak = np.linalg.lstsq(flips[flipping], jumps, rcond=0.05)[0]
     rest = jumps - flips[flipping] @ leak
     leak *= np.sum(rest**2, axis=0) < 0.3 * np.sum(jumps**2, axis=0)
@@ -94,7 +98,10 @@ def without_jumps(model: Dynamics, steps: Transitions, dense: Candidate) -> Cand
 
 
 def _logits(model: Dynamics, steps: Transitions, candidate: Candidate) -> np.ndarray:
-    return model.flag_logits(*mapped(model, candidate.affine, steps)).clamp(-5, 5).numpy()
+    read = mapped(model, candidate.affine, steps)
+    return (
+        model.side_channels(model.inputs(read)[0], model.innovations(read))[0].clamp(-5, 5).numpy()
+    )
 
 
 def _evidence(logits: np.ndarray, raised: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 from tail_dist.episodes import Episode
 from tail_dist.maps import NeuralMap
 from tail_dist.methods.identify.estimate import Estimate, Uncertainty
-from tail_dist.methods.identify.frames import Frame, moving
+from tail_dist.methods.identify.frames import moving
 from tail_dist.methods.identify.ladder import Ladder
 from tail_dist.methods.identify.neural import fit_network, regress_network
 from tail_dist.methods.identify.paired import Pairs, exact_map
@@ -70,8 +70,7 @@ class Identifier:
         pairs = Pairs.of(self.source, episodes)
         if (exact := exact_map(pairs)) is not None:
             assert not isinstance(exact, NeuralMap)
-            affine, frame = exact.as_affine(), Frame.whitening(pairs.shown)
-            unseen = out_of_reach(self.source, affine.weight @ frame.colour, affine(frame.mean))
+            unseen = out_of_reach(self.source, exact.as_affine(), pairs.shown)
             return Estimate(exact, uncertainty=Uncertainty(unseen, 0 * unseen, 0 * unseen))
         if pairs.is_one_to_one and (network := regress_network(pairs)) is not None:
             return Estimate(network)

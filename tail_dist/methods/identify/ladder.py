@@ -9,17 +9,20 @@ from tail_dist.methods.identify.fitting import Candidate, fit
 from tail_dist.methods.identify.flags import with_flags, without_jumps
 from tail_dist.methods.identify.frames import Frame, moving
 from tail_dist.methods.identify.search import Lead
+from tail_dist.methods.identify.sparse import with_sparse
+from tail_dist.methods.identify.uncertainty import standard_errors
 from tail_dist.methods.identify.wiring import nearest_wiring, rewire
 from tail_dist.methods.source.knowledge import Source
 from tail_dist.methods.source.likelihood import strain
 from tail_dist.methods.source.transitions import Transitions
 
-MOST_STEPS = 4000
+MOST_STEPS = 3000
 """More steps than these, drawn at random, would slow a fit and not change it."""
 STRETCH = 20
 """Steps are held out in stretches, since neighbours are nearly copies of each other."""
-NEAR = (0.4, 0.15, 0.05, 0.015)
-"""Distances, in deviations, within which a channel is tried as untouched, the boldest first."""
+MOST_REPEATS = 6
+NEAR = 0.03
+"""Within this many deviations of a plain copy, the model's own errors could explain the rest."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Ladder:
 
     @classmethod
     def of(cls, source: Source, steps: Transitions) -> "Ladder":
+        steps = _without_repeats(steps.thinned(10 * MOST_STEPS))
         stretch = max(1, min(STRETCH, len(steps) // 16))
         held = np.arange(len(steps)) // stretch % 4 == 2
         if held.sum() < 8:
@@ -47,16 +51,24 @@ class Ladder:
             dense = replace(self.tamed(dense), gains=gains)
             # Flags are told apart by the states, and the states are fitted given the flags.
             for _ in range(2):
-                dense = without_jumps(model, self.steps, with_flags(model, self.steps, dense))
+                dense = without_jumps(model, self.steps, self.completed(dense))
                 dense = fit(model, train, dense, 7)
             wiring = self.best(wiring, fit(model, train, nearest_wiring(model, train, dense), 4))
         if dense is None or self.loss(wiring) < self.loss(dense) + 1:
-            wiring = rewire(model, train, with_flags(model, self.steps, wiring))
+            wiring = rewire(model, train, self.completed(wiring))
         if dense is not None and self.loss(wiring) < self.loss(dense) + 0.3:
             dense = self.best(dense, fit(model, train, replace(wiring, free=None), 8))
-        chosen = wiring if dense is None or self.suffices(wiring, dense) else dense
-        chosen = self.simplified(with_flags(model, self.steps, chosen))
+        chosen = wiring if dense is None or self.suffices(wiring, dense, 0.5) else dense
+        chosen = self.simplified(self.completed(chosen))
         return Lead(lead.reading, wiring, dense), chosen
+
+    def completed(self, candidate: Candidate) -> Candidate:
+        """With every row that a fit leaves alone set anew: constants, flags, sparse channels."""
+        model = self.source.dynamics
+        rows = np.setdiff1d(np.arange(len(model.rest)), model.smooth)
+        blank = np.zeros((len(rows), self.steps.before.shape[1]))
+        candidate = candidate.with_rows(rows, AffineMap(blank, model.rest.numpy()[rows]))
+        return with_sparse(model, self.steps, with_flags(model, self.steps, candidate))
 
     def loss(self, candidate: Candidate) -> float:
         return candidate.surprise(self.source.dynamics, self.held_out)
@@ -69,15 +81,16 @@ class Ladder:
         difference = one.affine(self.steps.after) - other.affine(self.steps.after)
         return float(np.median(np.sqrt(np.mean(difference**2, axis=0)) / self.source.spread[1]))
 
-    def suffices(self, simple: Candidate, rich: Candidate) -> bool:
-        """Whether the simpler map explains held-out steps about as well.
+    def suffices(self, simple: Candidate, rich: Candidate, nats: float) -> bool:
+        """Whether the simpler map explains held-out steps to within `nats` a step.
 
         Where the physics differ a little, a richer map bends to hide some of that and scores
         better for being wrong. So the more it leaves unexplained, the more it has to win by.
         """
         model = self.source.dynamics
-        unexplained = strain(model, rich.affine, self.held_out)
-        allowance = 0.03 + min(0.4, 3 * unexplained) * (self.distance(simple, rich) < 0.06)
+        allowance = nats * (1 / len(model.smooth) + 0.04)
+        if self.distance(simple, rich) < 0.06:
+            allowance += min(0.4, 3 * strain(model, rich.affine, self.held_out))
         return self.loss(simple) - self.loss(rich) < allowance
 
     def tamed(self, dense: Candidate) -> Candidate:
@@ -91,22 +104,22 @@ class Ladder:
         """Leave exactly as they are, up to sign, all the channels that the steps allow."""
         model, seen = self.source.dynamics, self.steps.observations
         copies, distances = self._nearest_copies(candidate)
-        tried = np.zeros(len(distances), dtype=bool)
-        simple = candidate
-        for near in NEAR:
-            rows = distances < near
-            if np.array_equal(rows, tried) or not rows.any():
-                continue
-            tried = rows
-            for attempt in self._with_copies(candidate, copies, rows):
-                if self.suffices(fit(model, self.train, attempt, 3), candidate):
-                    simple = attempt
-                    break
-            if simple is not candidate:
-                break
-        simple = fit(model, self.steps, simple, 5)
+        bent = 0.1 * (strain(model, candidate.affine, self.held_out) > 0.05)
+        errors = standard_errors(self.source, self.train, candidate).value.clip(max=0.1)
+        reach = distances / (NEAR + bent + 3 * errors)
+        # One channel of many can be near a copy by chance. Only a pattern is worth a bold guess.
+        if np.mean(reach < 1) < 0.3:
+            reach = distances / (NEAR / 3)
+        choices = {tuple(reach < share): None for share in (1, 0.3) if (reach < share).any()}
+        attempts = (
+            attempt
+            for rows in choices
+            for attempt in self._with_copies(candidate, copies, np.array(rows))
+            if self.suffices(fit(model, self.train, attempt, 3), candidate, 0.25)
+        )
+        simple = fit(model, self.steps, next(attempts, candidate), 5)
         # A channel that has not moved, and reads what it should, is presumed healthy.
-        idle = np.flatnonzero(~moving(simple.affine(seen)) & (distances < NEAR[-1]))
+        idle = np.flatnonzero(~moving(simple.affine(seen)) & (distances < NEAR))
         return _frozen(simple, idle, copies)
 
     def _nearest_copies(self, candidate: Candidate) -> tuple[AffineMap, np.ndarray]:
@@ -120,9 +133,6 @@ class Ladder:
         sign = np.where(weight[rows, index] < 0, -1.0, 1.0)
         copies = AffineMap(np.eye(seen.shape[1])[index] * sign[:, None], np.zeros(len(weight)))
         distances = np.sqrt(np.mean((copies(seen) - outputs) ** 2, axis=0)) / self.source.spread[1]
-        # One channel of many can be near a copy by chance. Only a pattern is worth a bold guess.
-        if np.mean(distances < NEAR[0]) < 0.3:
-            distances = distances * NEAR[0] / NEAR[-1]
         return copies, distances
 
     def _with_copies(
@@ -140,6 +150,15 @@ class Ladder:
             sparse = Candidate(AffineMap(weight, bias), free, candidate.gains)
             attempts.append(_frozen(sparse, np.flatnonzero(rows), copies))
         return attempts
+
+
+def _without_repeats(steps: Transitions) -> Transitions:
+    """Thin out long stays in one spot, which repeat one error of the model many times over."""
+    place = Frame.standardising(steps.observations)(steps.before)
+    cells = np.hstack([place / 0.2, steps.actions / 0.5]).round()
+    cell = np.unique(cells, axis=0, return_inverse=True)[1].ravel()
+    chance = MOST_REPEATS / np.bincount(cell)[cell]
+    return steps.take(np.random.default_rng(0).random(len(steps)) < chance)
 
 
 def _frozen(candidate: Candidate, rows: np.ndarray, copies: AffineMap) -> Candidate:

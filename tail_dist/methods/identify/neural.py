@@ -9,7 +9,7 @@ from torch import Tensor
 from tail_dist.maps import AffineMap, NeuralMap, Transform
 from tail_dist.methods.identify.frames import moving
 from tail_dist.methods.identify.paired import Pairs
-from tail_dist.methods.source.dynamics import Dynamics
+from tail_dist.methods.source.dynamics import Dynamics, Steps
 from tail_dist.methods.source.likelihood import start_errors, step_errors
 from tail_dist.methods.source.transitions import Transitions
 from tail_dist.methods.tail.trainable import Scaling, TrainableMap, trainable, with_network
@@ -67,7 +67,8 @@ def _surprise(model: Dynamics, module: TrainableMap, steps: Transitions) -> Tens
     nudges = torch.diag(1e-5 * after.std(dim=0))
     slopes = (states(after[:, None] + nudges) - states(after)[:, None]) / nudges.diag()[:, None]
     before, firsts = (states(torch.tensor(part)).float() for part in (steps.before, steps.firsts))
-    errors = step_errors(model, before, torch.tensor(steps.actions).float(), states(after).float())
+    actions = torch.tensor(steps.actions).float()
+    errors = step_errors(model, Steps(before, actions, states(after).float(), actions[:, :0]))
     loss = errors.loss.mean() + 0.05 * start_errors(model, firsts).loss.mean()
     return loss - 1.05 * torch.linalg.slogdet(slopes)[1].mean() / len(nudges)
 

@@ -5,25 +5,33 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from tail_dist.maps import ChannelMap
+from tail_dist.maps import AffineMap, ChannelMap
 from tail_dist.methods.identify.estimate import Uncertainty
 from tail_dist.methods.identify.fitting import Candidate, System
 from tail_dist.methods.identify.flags import ambiguous_flags
+from tail_dist.methods.identify.frames import Frame
 from tail_dist.methods.identify.wiring import moves, tie
 from tail_dist.methods.source.knowledge import Source
 from tail_dist.methods.source.transitions import Transitions
 
 STRETCH = 25
 """Errors are taken to be independent between stretches of this many steps, and no fewer."""
-AMBIGUOUS = 1.5
-"""The error, in deviations, of a channel that may have the wrong sign or partner."""
 
 
 def uncertainty(source: Source, steps: Transitions, candidate: Candidate) -> Uncertainty:
+    """Errors of estimation, directions that never moved, and rival wirings."""
+    errors = standard_errors(source, steps, candidate)
+    unseen = out_of_reach(source, candidate.affine, steps.observations)
+    rivals = _rivals(source, steps, candidate)
+    return replace(errors, value=np.hypot(errors.value, unseen), rivals=rivals)
+
+
+def standard_errors(source: Source, steps: Transitions, candidate: Candidate) -> Uncertainty:
     """The sandwich estimate, which stays honest when the model's noise is not the target's."""
     model, size = source.dynamics, len(source.dynamics.mean)
     system = System(model, steps, candidate)
-    curvature, slopes = system.linearise(candidate)
+    here = system.linearise(candidate)
+    curvature, slopes = system.curvature(here), system.slopes(here).double()
     stretches = [part.sum(dim=0) for part in slopes[: len(steps)].split(STRETCH)]
     pushes = torch.cat([torch.stack(stretches), slopes[len(steps) :]])
     inverse = torch.linalg.inv(curvature)
@@ -46,30 +54,44 @@ def uncertainty(source: Source, steps: Transitions, candidate: Candidate) -> Unc
             value[row] = np.sum(block * moments[np.ix_(columns, columns)])
             scale[row] = np.trace(block[:-1, :-1]) / max(np.sum(forward[row] ** 2), 1e-300)
             offset[row] = block[-1, -1]
-    value = value / source.spread[1] ** 2 + out_of_reach(source, forward, centre) ** 2
-    errors = Uncertainty(*np.sqrt(np.clip([value, scale, offset], 0, None)))
-    ambiguous = _ambiguous(source, steps, candidate)
-    return replace(errors, value=np.where(ambiguous, AMBIGUOUS, errors.value))
+    return Uncertainty(*np.sqrt(np.clip([value / source.spread[1] ** 2, scale, offset], 0, None)))
 
 
-def out_of_reach(source: Source, forward: np.ndarray, centre: np.ndarray) -> np.ndarray:
+def out_of_reach(source: Source, affine: AffineMap, seen: np.ndarray) -> np.ndarray:
     """(channels,) the part of the policy's states that no direction seen to move can give."""
-    deviation = source.spread[1]
-    usual, reach = (source.usual_states - centre) / deviation, forward / deviation[:, None]
+    frame, deviation = Frame.whitening(seen), source.spread[1]
+    usual = (source.usual_states - affine(frame.mean)) / deviation
+    reach = affine.weight @ frame.colour / deviation[:, None]
     rest = usual - usual @ np.linalg.pinv(reach, rcond=1e-5).T @ reach.T
     return np.sqrt(np.mean(rest**2, axis=0))
 
 
-def _ambiguous(source: Source, steps: Transitions, candidate: Candidate) -> np.ndarray:
-    """Changed channels for which another sign or partner would explain the steps as well."""
+def _rivals(source: Source, steps: Transitions, candidate: Candidate) -> tuple[AffineMap, ...]:
+    """Other signs and partners that fit as well. A channel left as it was needs no such proof."""
     model, wiring = source.dynamics, candidate.transform
-    rows = np.zeros(len(model.mean), dtype=bool)
-    rows[ambiguous_flags(model, steps, candidate)] = True
-    if not isinstance(wiring, ChannelMap):
-        return rows
-    if not wiring.untouched.all():
+    size, flags = len(model.mean), model.flags.numpy()
+    middle, unit = model.mean.numpy().copy(), model.deviation.numpy().copy()
+    middle[flags], unit[flags] = (
+        (model.low + model.high)[flags] / 2,
+        (model.high - model.low)[flags],
+    )
+    untouched = wiring.untouched if isinstance(wiring, ChannelMap) else np.zeros(size, dtype=bool)
+    doubts = ambiguous_flags(model, steps, candidate)
+    if isinstance(wiring, ChannelMap) and not untouched.all():
         sample = steps.thinned(800)
         bar = candidate.surprise(model, sample) + tie(model, sample)
-        for changed, move in moves(model, steps, candidate):
-            rows[changed] |= move.surprise(model, sample) < bar
-    return rows & ~wiring.untouched
+        close = (
+            rows
+            for rows, move in moves(model, steps, candidate)
+            if move.surprise(model, sample) < bar
+        )
+        doubts += list(close)
+
+    def exchange(rows: list[int]) -> AffineMap:
+        """Two channels in each other's place, or one mirrored about its middle."""
+        weight = np.eye(size)
+        weight[rows] = -weight[rows] if len(rows) == 1 else weight[rows[::-1]]
+        weight = weight * unit[:, None] / unit
+        return AffineMap(weight, middle - weight @ middle)
+
+    return tuple(exchange(rows) for rows in doubts if not untouched[rows].all())

@@ -3,7 +3,8 @@
 A linear fit comes first. Its errors are then decorrelated, which exposes relations such as "a
 position moves by its mean velocity" that hold even when forces differ. A network predicts the
 mean and the Student-t scale of what remains: the *innovations*. Two-valued channels (contact
-flags) have no density, so a second network gives their probability.
+flags) and those that mostly rest at one value have no density: a second network says what to
+expect of them.
 """
 
 from collections.abc import Mapping
@@ -21,6 +22,21 @@ PRECISION = 1e-3
 """No prediction is trusted to better than this share of a channel's deviation."""
 WIDTH, DEPTH = 128, 3
 MOST_LEVELS = 32
+SPARSE = 0.6
+"""The share of the time that a sparse channel spends at rest."""
+
+
+class Steps(NamedTuple):
+    """Steps in the model's terms. A *state* is an observation's smooth channels, standardised."""
+
+    before: Tensor
+    """(steps, smooth)"""
+    actions: Tensor
+    """(steps, actions)"""
+    after: Tensor
+    """(steps, smooth)"""
+    flags: Tensor
+    """(steps, 2 × flags): before and after the step. -1 is low, 1 is raised, and 0 is unknown."""
 
 
 class Prediction(NamedTuple):
@@ -33,21 +49,24 @@ class Prediction(NamedTuple):
 
 
 class Dynamics(nn.Module):
-    """Works on *states*: the smooth channels of an observation, standardised."""
-
     mean: Tensor
     deviation: Tensor
     low: Tensor
     high: Tensor
     smooth: Tensor
-    """Indices of the channels that take more than two values."""
+    """Indices of the channels that are neither flags, sparse nor constant."""
     flags: Tensor
-    """Indices of the two-valued channels. The others are constant."""
+    """Indices of the two-valued channels."""
+    sparse: Tensor
+    """Indices of the channels that are at `rest` most of the time."""
+    rest: Tensor
+    """Each channel's most common value."""
     spacing: Tensor
     """(smooth,) the step between a state's values if they lie on a lattice, else 0."""
     linear: Tensor
     """(smooth + actions + 1, smooth): the linear fit of a state's change."""
     decorrelate: Tensor
+    """(smooth, smooth): from that fit's errors to innovations."""
     first_mean: Tensor
     first_deviation: Tensor
 
@@ -55,26 +74,28 @@ class Dynamics(nn.Module):
         super().__init__()
         for name in Dynamics.__annotations__:
             self.register_buffer(name, statistics[name].contiguous())
-        sizes = [len(self.linear) - 1] + [WIDTH] * DEPTH
+        inputs, smooth, flags = len(self.linear) - 1, len(self.smooth), len(self.flags)
+        sizes = [inputs + 2 * flags] + [WIDTH] * DEPTH
         self.hidden = nn.ModuleList(map(nn.Linear, sizes, sizes[1:]))
-        self.head = nn.Linear(WIDTH, 2 * len(self.smooth))
+        self.head = nn.Linear(WIDTH, 2 * smooth)
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
-        self.flagger = nn.Sequential()
-        if len(self.flags):
-            inputs = sizes[0] + len(self.smooth)
-            self.flagger.extend([nn.Linear(inputs, 64), nn.SiLU(), nn.Linear(64, 64), nn.SiLU()])
-            self.flagger.append(nn.Linear(64, len(self.flags)))
+        self.sides = nn.Sequential()
+        if sides := flags + len(self.sparse):
+            self.sides.extend([nn.Linear(inputs + smooth, WIDTH), nn.SiLU()])
+            self.sides.extend([nn.Linear(WIDTH, WIDTH), nn.SiLU(), nn.Linear(WIDTH, sides)])
 
     @classmethod
     def untrained(cls, steps: Transitions) -> "Dynamics":
         """The linear part, fitted; the network, at zero."""
         seen = steps.observations
         mean, deviation = seen.mean(axis=0), seen.std(axis=0)
-        levels = [np.unique(channel) for channel in seen.T]
-        counts = np.array([len(values) for values in levels])
+        levels, visits = zip(*(np.unique(each, return_counts=True) for each in seen.T), strict=True)
+        counts = np.array([len(values) if np.ptp(values) > 1e-9 else 1 for values in levels])
         deviation[counts == 1] = 1
-        smooth = np.flatnonzero(counts > 2)
+        spacing = np.array([_spacing(values) for values in levels])
+        rests = (np.array([each.max() for each in visits]) > SPARSE * len(seen)) & (spacing == 0)
+        smooth = np.flatnonzero((counts > 2) & ~rests)
         before, after, firsts = (
             ((values - mean) / deviation)[:, smooth]
             for values in (steps.before, steps.after, steps.firsts)
@@ -89,7 +110,9 @@ class Dynamics(nn.Module):
             "high": seen.max(axis=0),
             "smooth": smooth,
             "flags": np.flatnonzero(counts == 2),
-            "spacing": np.float32([_spacing(levels[at]) / deviation[at] for at in smooth]),
+            "sparse": np.flatnonzero((counts > 2) & rests),
+            "rest": np.array([each[at.argmax()] for each, at in zip(levels, visits, strict=True)]),
+            "spacing": np.float32(spacing / deviation)[smooth],
             "linear": np.float32(linear),
             "decorrelate": np.float32(_decorrelation(after - before - inputs @ linear)),
             "first_mean": np.float32(firsts.mean(axis=0)),
@@ -102,65 +125,86 @@ class Dynamics(nn.Module):
         standard = (torch.tensor(observations) - self.mean) / self.deviation
         return standard[..., self.smooth].float()
 
-    def forward(self, before: Tensor, actions: Tensor, after: Tensor) -> Prediction:
-        known, beyond = self.nearest_known(before)
-        prediction = self.judge(
-            torch.cat([known, actions], dim=1), self.innovations(before, actions, after)
-        )
+    def read(self, steps: Transitions) -> Steps:
+        """A channel that should be a flag, but is not two-valued here, counts as unknown."""
+        rows, low, high = self.flags.numpy(), self.low[self.flags], self.high[self.flags]
+        values = torch.tensor(np.stack([steps.before[:, rows], steps.after[:, rows]], axis=1))
+        values = (2 * values - low - high) / (high - low)
+        is_sharp = (values.abs() - 1).abs().mean(dim=0) < 0.15
+        flags = (values.sign() * is_sharp).flatten(1).float()
+        actions = torch.tensor(steps.actions).float()
+        return Steps(self.states(steps.before), actions, self.states(steps.after), flags)
+
+    def forward(self, steps: Steps) -> Prediction:
+        inputs, beyond = self.inputs(steps)
+        prediction = self.judge(inputs, self.innovations(steps))
         # Outside the states that it has seen, the model is as unsure as its linear part, or more.
         return prediction._replace(scale=prediction.scale + beyond.norm(dim=1, keepdim=True))
 
-    def innovations(self, before: Tensor, actions: Tensor, after: Tensor) -> Tensor:
-        change = torch.cat([before, actions], dim=1) @ self.linear[:-1] + self.linear[-1]
-        return (after - before - change) @ self.decorrelate.T
+    def inputs(self, steps: Steps) -> tuple[Tensor, Tensor]:
+        """What the network is given, and how far each state is beyond the source's range.
+
+        States are moved into that range, and on to its lattice if it has one.
+        """
+        low, high = (
+            ((bound - self.mean) / self.deviation)[self.smooth].float()
+            for bound in (self.low, self.high)
+        )
+        inside = steps.before.clamp(low, high)
+        on_lattice = low + self.spacing * ((inside - low) / self.spacing.clamp(min=1e-9)).round()
+        beyond = ((steps.before - inside).abs() - self.spacing / 2).clamp(min=0)
+        known = torch.where(self.spacing > 0, on_lattice, inside)
+        return torch.cat([known, steps.actions, steps.flags], dim=1), beyond
+
+    def innovations(self, steps: Steps) -> Tensor:
+        change = torch.cat([steps.before, steps.actions], dim=1) @ self.linear[:-1]
+        return (steps.after - steps.before - change - self.linear[-1]) @ self.decorrelate.T
 
     def judge(self, inputs: Tensor, innovations: Tensor) -> Prediction:
-        """The network's part, on known states joined to actions."""
+        """The network's part."""
         for layer in self.hidden:
             inputs = functional.silu(layer(inputs))
         mean, log_scale = self.head(inputs).tensor_split(2, dim=1)
         learned = log_scale.clamp(max=5).exp()
         return Prediction(innovations - mean, learned, learned + self.floor)
 
-    def flag_logits(self, before: Tensor, actions: Tensor, after: Tensor) -> Tensor:
-        """(steps, flags): that each flag is raised after a step. A contact shows as a jolt."""
-        jolts = self.innovations(before, actions, after).asinh()
-        return self.flagger(torch.cat([self.nearest_known(before)[0], actions, jolts], dim=1))
+    def side_channels(self, inputs: Tensor, innovations: Tensor) -> tuple[Tensor, Tensor]:
+        """After each step: the flags' logits, and the sparse channels' deviations from rest.
+
+        A contact shows as a jolt in the innovations.
+        """
+        unflagged = inputs[:, : len(self.linear) - 1]
+        outputs = self.sides(torch.cat([unflagged, innovations.asinh()], dim=1))
+        return outputs[:, : len(self.flags)], outputs[:, len(self.flags) :]
 
     @property
     def floor(self) -> Tensor:
         """(smooth,) the least scale of each innovation."""
         return PRECISION * self.decorrelate.diagonal()
 
-    def nearest_known(self, states: Tensor) -> tuple[Tensor, Tensor]:
-        """The closest states in the source's range and on its lattice; and the excess over it."""
-        low, high = (
-            ((bound - self.mean) / self.deviation)[self.smooth].float()
-            for bound in (self.low, self.high)
-        )
-        inside = states.clamp(low, high)
-        on_lattice = low + self.spacing * ((inside - low) / self.spacing.clamp(min=1e-9)).round()
-        beyond = ((states - inside).abs() - self.spacing / 2).clamp(min=0)
-        return torch.where(self.spacing > 0, on_lattice, inside), beyond
+    def misses(self, steps: Steps) -> Tensor:
+        """(steps, smooth): the states after, less their prediction."""
+        return torch.linalg.solve(self.decorrelate, self(steps).error.T).T
 
-    def expected_after(self, before: Tensor, actions: Tensor) -> Tensor:
-        error = self(before, actions, before).error
-        return before - torch.linalg.solve(self.decorrelate, error.T).T
-
-    def jacobian(self, before: Tensor, actions: Tensor) -> Tensor:
+    def jacobian(self, steps: Steps) -> Tensor:
         """(steps, smooth, smooth + actions): d error / d (state, action), at a fixed change."""
-        known, beyond = self.nearest_known(before)
-        values, slopes = torch.cat([known, actions], dim=1), []
+        (values, beyond), slopes = self.inputs(steps), []
         for layer in self.hidden:
             raw = layer(values)
             gate = raw.sigmoid()
             values = raw * gate
             slopes.append(gate + values * (1 - gate))
-        chain = self.head.weight[: len(self.smooth)]
-        for layer, slope in zip(reversed(self.hidden), reversed(slopes), strict=True):
-            chain = (chain * slope[:, None]) @ layer.weight
+
+        def backwards(*slopes: Tensor) -> Tensor:
+            chain = self.head.weight[: len(self.smooth)]
+            for layer, slope in zip(reversed(self.hidden), reversed(slopes), strict=True):
+                chain = (chain * slope[:, None]) @ layer.weight
+            return chain[..., : len(self.linear) - 1]
+
+        # In pieces that stay in the processor's cache, which is several times faster.
+        chain = torch.cat(list(map(backwards, *(slope.split(32) for slope in slopes))))
         chain[..., : len(self.smooth)] *= ((beyond == 0) & (self.spacing == 0))[:, None]
-        return chain.add_(self.decorrelate @ self.linear[:-1].T).neg_()
+        return -(chain + self.decorrelate @ self.linear[:-1].T)
 
 
 def student_loss(error: Tensor, scale: Tensor) -> Tensor:
@@ -170,10 +214,12 @@ def student_loss(error: Tensor, scale: Tensor) -> Tensor:
 
 
 def _spacing(levels: np.ndarray) -> float:
+    if not 1 < len(levels) <= MOST_LEVELS:
+        return 0.0
     gaps = np.diff(levels)
     multiples = gaps / gaps.min()
-    regular = len(levels) <= MOST_LEVELS and np.allclose(multiples, multiples.round(), atol=1e-3)
-    return float(gaps.min()) if regular else 0.0
+    regular = np.allclose(multiples, multiples.round(), 0, 1e-3)
+    return float(gaps.min()) if regular and multiples.max() < MOST_LEVELS else 0.0
 
 
 def _decorrelation(errors: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from tail_dist.episodes import Episode
 from tail_dist.errors import InputError
 from tail_dist.maps import AffineMap, ChannelMap, UndoMap
 from tail_dist.methods.problem import Problem
-from tail_dist.methods.source.dynamics import Dynamics
+from tail_dist.methods.source.dynamics import Dynamics, Steps
 from tail_dist.methods.source.probes import random_actions
 from tail_dist.methods.source.training import dynamics_for
 from tail_dist.methods.source.transitions import Transitions
@@ -106,7 +106,9 @@ class Source:
         actions = random_actions(self.actions, steps, rng, amplitude)
         if self.is_live or not self.actions.is_discrete:
             return actions
-        shown = np.unique(np.concatenate([episode.actions for episode in self.domain.recorded]))
+        taken = np.concatenate([episode.actions for episode in self.domain.recorded])
+        choices, counts = np.unique(taken, return_counts=True)
+        shown = choices[counts >= min(20, counts.max() / 3)]
         return np.where(np.isin(actions, shown), actions, rng.choice(shown, steps))
 
     def replay(self, scripts: Sequence[np.ndarray], rng: np.random.Generator) -> list[Episode]:
@@ -126,8 +128,10 @@ class Source:
         firsts = np.stack([episode.observations[0] for episode in self.domain.recorded])
         firsts = rng.choice(firsts, len(scripts))
         states = [model.states(firsts)]
+        unknown = torch.zeros(len(scripts), 2 * len(model.flags))
         for step in range(longest):
-            states.append(model.expected_after(states[-1], actions[:, step]).clamp(-1e3, 1e3))
+            standstill = Steps(states[-1], actions[:, step], states[-1], unknown)
+            states.append((states[-1] - model.misses(standstill)).clamp(-1e3, 1e3))
         observations = np.repeat(firsts[:, None], longest + 1, axis=1)
         smooth = torch.stack(states, dim=1) * model.deviation[model.smooth]
         observations[..., model.smooth.numpy()] = (smooth + model.mean[model.smooth]).numpy()

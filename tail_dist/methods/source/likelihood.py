@@ -1,6 +1,6 @@
 """How well the source's dynamics explain target steps behind a map."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from tail_dist.methods.source.dynamics import (
     DEGREES_OF_FREEDOM,
     PRECISION,
     Dynamics,
+    Steps,
     student_loss,
 )
 from tail_dist.methods.source.transitions import Transitions
@@ -52,8 +53,8 @@ class Errors:
         return student_loss(self.values, self.scale)
 
 
-def step_errors(model: Dynamics, before: Tensor, actions: Tensor, after: Tensor) -> Errors:
-    prediction = model(before, actions, after)
+def step_errors(model: Dynamics, steps: Steps) -> Errors:
+    prediction = model(steps)
     return Errors.covered(prediction.error, prediction.scale)
 
 
@@ -61,18 +62,21 @@ def start_errors(model: Dynamics, firsts: Tensor) -> Errors:
     return Errors.covered(firsts - model.first_mean, model.first_deviation + PRECISION)
 
 
-def mapped(model: Dynamics, transform: Transform, steps: Transitions) -> tuple[Tensor, ...]:
-    """The states before each step, the actions, and the states after."""
-    return (
-        model.states(transform(steps.before)),
-        torch.tensor(steps.actions).float(),
-        model.states(transform(steps.after)),
+def mapped(
+    model: Dynamics, transform: Transform, steps: Transitions, gains: np.ndarray | None = None
+) -> Steps:
+    """Target steps behind a map, with each action as strong as `gains` says."""
+    actions = steps.actions if gains is None else steps.actions * gains
+    return model.read(
+        replace(
+            steps, before=transform(steps.before), actions=actions, after=transform(steps.after)
+        )
     )
 
 
 def strain(model: Dynamics, transform: Transform, steps: Transitions) -> float:
     """How much larger the errors are than the model expects, as a mean log ratio. 0 is a match."""
-    prediction = model(*mapped(model, transform, steps))
+    prediction = model(mapped(model, transform, steps))
     # States far outside the source's range widen the model's scale: that is no excuse.
     expected = prediction.learned_scale + model.floor
     return float((Errors.covered(prediction.error, expected).scale / expected).log().mean())
@@ -86,15 +90,15 @@ def surprise(
     The map's volume counts, so squashing the observations does not help. A direction squashed
     to nothing costs what it would if nothing about it could be predicted.
     """
-    before, actions, after = mapped(model, affine, steps)
-    if gains is not None:
-        actions = actions * torch.tensor(gains).float()
-    loss = step_errors(model, before, actions, after).loss.sum()
+    read = mapped(model, affine, steps, gains)
+    after = read.after
+    loss = step_errors(model, read).loss.sum()
     loss += start_errors(model, model.states(affine(steps.firsts))).loss.sum()
-    # A flag has no density, so a state that follows one gains no volume by it.
-    flags = np.column_stack([affine(steps.after)[:, model.flags.numpy()], np.ones(len(steps))])
+    # Flags and sparse channels have no density, so following one gains a state no volume.
+    sides = affine(steps.after)[:, np.union1d(model.flags, model.sparse)]
+    sides = np.column_stack([sides, np.ones(len(steps))])
     states = after.double().numpy()
-    centred = torch.tensor(states - flags @ np.linalg.lstsq(flags, states, rcond=1e-8)[0])
+    centred = torch.tensor(states - sides @ np.linalg.lstsq(sides, states, rcond=1e-8)[0])
     covariance = centred.T @ centred / len(steps) + PRECISION**2 * torch.eye(after.shape[1])
     volume = torch.logdet(covariance) / 2 * (1 + len(steps.firsts) / len(steps))
     return float(loss / len(steps) - volume) / after.shape[1]

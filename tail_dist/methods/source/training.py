@@ -14,7 +14,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from tail_dist.methods.source.dynamics import Dynamics, student_loss
 from tail_dist.methods.source.transitions import Transitions
 
-CACHE_VERSION = 2
+CACHE_VERSION = 4
 """Part of the cache's key. Raise it when the model or its training changes."""
 BATCH = 256
 LEARNING_RATE = 4e-3
@@ -53,12 +53,13 @@ def train(steps: Transitions, updates: int, device: str) -> Dynamics:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         model = Dynamics.untrained(steps)
-    before, actions = model.states(steps.before), torch.tensor(steps.actions).float()
-    after = model.states(steps.after)
-    inputs = torch.cat([before, actions], dim=1).to(device)
-    innovations = model.innovations(before, actions, after).to(device)
-    parts = [part.to(device) for part in (before, actions, after)]
-    raised = (torch.tensor(steps.after) > model.mean)[:, model.flags].float().to(device)
+    read = model.read(steps)
+    raised = (read.flags[:, len(model.flags) :] > 0).float().to(device)
+    events = (torch.tensor(steps.after) - model.rest) / model.deviation
+    events = events[:, model.sparse].float().to(device)
+    # The model must also serve before a target's flags have been found.
+    read.flags[::4] = 0
+    inputs, innovations = model.inputs(read)[0].to(device), model.innovations(read).to(device)
 
     model.to(device)
     updates = min(updates, MOST_EPOCHS * math.ceil(len(steps) / BATCH))
@@ -71,9 +72,10 @@ def train(steps: Transitions, updates: int, device: str) -> Dynamics:
             error, _, scale = model.judge(inputs[batch], innovations[batch])
             # Weighting by the root of the scale keeps easy states from starving hard ones.
             loss = (student_loss(error, scale) * scale.detach().sqrt()).sum()
-            if len(model.flags) and update % 3 == 0:
-                logits = model.flag_logits(*(part[batch] for part in parts))
+            if len(model.sides) and update % 2:
+                logits, values = model.side_channels(inputs[batch], innovations[batch])
                 loss += binary_cross_entropy_with_logits(logits, raised[batch], reduction="sum")
+                loss += (values - events[batch]).square().sum()
             optimiser.zero_grad()
             (loss / BATCH).backward()
             optimiser.step()

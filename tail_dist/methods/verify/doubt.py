@@ -18,11 +18,15 @@ def episodes_in_doubt(source: Source, estimate: Estimate) -> list[list[Episode]]
     mean, deviation = source.spread
     doubt = estimate.uncertainty.value.clip(max=2) * deviation
     held = estimate.transform(np.zeros(problem.target.observations.size))
+    rivals = estimate.uncertainty.rivals
 
     def request(policy: int) -> EpisodeRequest:
         mixing = rng.standard_normal((layout.size, layout.size)) / np.sqrt(layout.size)
         weight = np.eye(layout.size) + doubt[:, None] * mixing / deviation
         bias = mean - weight @ mean
+        for rival in rivals:
+            if rng.random() < max(0.5, 1 / len(rivals)):
+                weight, bias = rival.weight @ weight, rival(bias)
         weight[estimate.unfed], bias[estimate.unfed] = 0, held[estimate.unfed]
         undo = UndoMap(AffineMap(weight, bias), layout, layout)
         return EpisodeRequest.draw(Drive(policy, undo), problem.horizon, rng)

@@ -42,8 +42,7 @@ def prediction_errors(
     motion = (model.states(random.after) - model.states(random.before)).norm(dim=1).mean()
 
     def error(transform: Transform, steps: Transitions) -> float:
-        start, actions, end = mapped(model, transform, steps)
-        return float((end - model.expected_after(start, actions)).norm(dim=1).mean() / motion)
+        return float(model.misses(mapped(model, transform, steps)).norm(dim=1).mean() / motion)
 
     errors = {name: error(each, steps) for name, each in maps.items()}
     return {"source": error(source.identity, own)} | errors

@@ -1,0 +1,1 @@
+"""The repair benchmark: public policies, distorted, adapted and scored."""

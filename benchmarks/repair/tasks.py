@@ -1,0 +1,151 @@
+"""The benchmark's tasks, and running one case on one of them."""
+
+import hashlib
+import pickle
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+
+from tail_dist.envs.distortions import distort
+from tail_dist.episodes import Episode
+from tail_dist.maps import UndoMap
+from tail_dist.methods.problem import Outcome, Problem
+from tail_dist.methods.run import MethodSettings, run_method
+from tail_dist.policies.loading import load_policy
+from tail_dist.report.scoring import mean_return
+from tail_dist.rollout.domains import LiveDomain
+from tail_dist.rollout.pools import LocalPool
+from tail_dist.rollout.requests import Drive, EpisodeRequest, Script
+from tail_dist.rollout.runner import Role, Runner
+
+MakeEnv = Callable[[], gym.Env]
+
+
+@dataclass(frozen=True)
+class Task:
+    id: str
+    policy: str
+    episodes: int
+    """Evaluation resets: more where one episode's return varies more."""
+    has_masses: bool = False
+
+
+TASKS = {
+    "CartPole": Task("CartPole-v1", "ppo-CartPole-v1.zip", 20),
+    "Pendulum": Task("Pendulum-v1", "sac-Pendulum-v1.zip", 20),
+    "LunarLander": Task("LunarLander-v3", "ppo-LunarLander-v2.zip", 100),
+    "BipedalWalker": Task("BipedalWalker-v3", "ppo-BipedalWalker-v3.zip", 100),
+    "Hopper": Task("Hopper-v5", "ppo-Hopper-v3.zip", 40, has_masses=True),
+    "HalfCheetah": Task("HalfCheetah-v5", "sac-HalfCheetah-v3.zip", 20, has_masses=True),
+}
+
+
+class RememberingSource(LiveDomain):
+    """Every run asks the source for the same training episodes, so simulate them once."""
+
+    def __init__(self, pool: LocalPool) -> None:
+        super().__init__(pool)
+        self._known: dict[bytes, list[Episode]] = {}
+
+    def collect(self, requests: Sequence[EpisodeRequest]) -> list[Episode]:
+        key = hashlib.sha256(pickle.dumps(list(requests))).digest()
+        if key not in self._known:
+            self._known[key] = super().collect(requests)
+        return self._known[key]
+
+
+class WatchedTarget(LiveDomain):
+    """Keeps the episodes, so that the scorer knows which channels moved."""
+
+    def __init__(self, pool: LocalPool, budget: int) -> None:
+        super().__init__(pool, budget, rewards=False)
+        self.episodes: list[Episode] = []
+
+    def collect(self, requests: Sequence[EpisodeRequest]) -> list[Episode]:
+        episodes = super().collect(requests)
+        self.episodes += episodes
+        return episodes
+
+
+class Bench:
+    """One source and its policy, with the scorer's baselines kept between cases."""
+
+    def __init__(self, make_source: MakeEnv, policy: object, episodes: int, cache: Path) -> None:
+        self.make_source, self.episodes, self.cache = make_source, episodes, cache
+        runner = Runner(make_source, Role.SOURCE)
+        self.policy = load_policy(policy, runner.observations, runner.actions)
+        runner.policies = [self.policy]
+        self.source = RememberingSource(LocalPool(runner))
+        with closing(make_source()) as env:
+            self.horizon = env.spec.max_episode_steps
+        self._returns: dict[tuple[str, int], float] = {}
+
+    @classmethod
+    def of(cls, task: Task, policies: Path, cache: Path) -> "Bench":
+        return cls(lambda: gym.make(task.id), policies / task.policy, task.episodes, cache)
+
+    def adapt(
+        self, make_target: MakeEnv, steps: int, seed: int, method: str = "auto"
+    ) -> tuple[Outcome, dict[str, object]]:
+        """Adapt to a target whose rewards are withheld. Gives the outcome and what it cost."""
+        started = time.process_time()
+        with closing(Runner(make_target, Role.TARGET, [self.policy])) as runner:
+            target = WatchedTarget(LocalPool(runner), steps)
+            problem = Problem(
+                [self.policy], self.source, target, self.horizon, seed, cache=self.cache
+            )
+            outcome = run_method(problem, MethodSettings(method))
+        seen = np.concatenate([episode.observations for episode in target.episodes])
+        return outcome, {
+            "steps_off_rest": (seen != np.median(seen, axis=0)).sum(axis=0).tolist(),
+            "verdict": outcome.verdict,
+            "target_steps": target.steps,
+            "seconds": time.process_time() - started,
+            "family": type(outcome.undo.transform).__name__,
+            "reasons": outcome.reasons,
+            "evidence": outcome.evidence,
+            "undetermined": outcome.findings.undetermined,
+        }
+
+    def recovery(
+        self,
+        make_target: MakeEnv,
+        undo: UndoMap | None,
+        physics: Sequence[dict] = (),
+        episodes: int | None = None,
+    ) -> float:
+        """`physics` lists the changes that remain behind the exact inverse, for the reference."""
+        episodes, key = episodes or self.episodes, repr(physics)
+        if (key, episodes) not in self._returns:
+            behind_inverse = self.run(lambda: distort(self.make_source(), physics), None, episodes)
+            self._returns[key, episodes] = mean_return(behind_inverse)
+        adapted = mean_return(self.run(make_target, undo, episodes))
+        return (adapted - self._random_return) / (
+            self._returns[key, episodes] - self._random_return
+        )
+
+    def run(self, make_env: MakeEnv, undo: UndoMap | None, episodes: int) -> list[Episode]:
+        requests = [EpisodeRequest(Drive(0, undo), self.horizon, seed) for seed in range(episodes)]
+        return self._scored(make_env, requests)
+
+    @cached_property
+    def states(self) -> np.ndarray:
+        """(states, channels): what the policy sees in the source."""
+        return np.concatenate([each.observations for each in self.run(self.make_source, None, 20)])
+
+    @cached_property
+    def _random_return(self) -> float:
+        rng, horizon = np.random.default_rng(0), self.horizon
+        scripts = [Script(self.source.actions.sample(rng, horizon)) for _ in range(20)]
+        requests = [EpisodeRequest(script, horizon, seed) for seed, script in enumerate(scripts)]
+        return mean_return(self._scored(self.make_source, requests))
+
+    def _scored(self, make_env: MakeEnv, requests: list[EpisodeRequest]) -> list[Episode]:
+        with closing(Runner(make_env, Role.SCORER, [self.policy])) as runner:
+            return LiveDomain(LocalPool(runner)).collect(requests)
