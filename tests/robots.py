@@ -69,7 +69,10 @@ def is_gone(process):
 
 @dataclass(frozen=True)
 class Robot:
-    """Makes the grid turned by 90°. `fault` strikes once, at that step of the whole diary."""
+    """Makes the grid turned by 90°. `fault` strikes once, from that step of the whole diary on.
+
+    On a cluster it spares the first node, which holds the driver.
+    """
 
     diary: Path
     fault: str = ""
@@ -119,7 +122,8 @@ class _Robot:
         robot = self._robot
         robot.write("step")
         observation, *rest = self._grid.step(action)
-        if robot.fault and not robot.events("fault") and robot.steps >= robot.at_step:
+        may_strike = robot.fault and os.environ.get("NODE_NAME") != "first"
+        if may_strike and not robot.events("fault") and robot.steps >= robot.at_step:
             robot.write("fault")
             if robot.fault == "raise":
                 raise ConnectionError("the cable came out")

@@ -136,7 +136,7 @@ class _Head:
     @contextmanager
     def connected(self) -> Iterator[None]:
         from ray._private import ray_constants
-        from ray._raylet import AuthenticationTokenLoader
+        from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
         assert self._process.stdout is not None
         if not (address := self._process.stdout.readline().strip()):

@@ -24,7 +24,7 @@ def serve(folder: str, cpus: int) -> None:
     from ray._private.node import Node
 
     with mock.patch.multiple(Node, **dict.fromkeys(LEFT_OUT, mock.DEFAULT)):
-        context = ray.init(
+        ray.init(
             address="local",
             num_cpus=cpus,
             include_dashboard=False,
@@ -32,7 +32,7 @@ def serve(folder: str, cpus: int) -> None:
             log_to_driver=False,
             _temp_dir=folder,
         )
-    print(context.address_info["gcs_address"], flush=True)
+    print(ray.get_runtime_context().gcs_address, flush=True)
     sys.stdin.read()
 
 

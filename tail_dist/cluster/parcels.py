@@ -91,5 +91,6 @@ def _with_creator(spec: EnvSpec, modules: dict[str, ModuleType]) -> EnvSpec:
     """The spec with its class in place of the class's name, if that is the user's own code."""
     if isinstance(spec.entry_point, str) and spec.entry_point.partition(":")[0] in modules:
         with suppress(AttributeError):
-            return replace(spec, entry_point=load_env_creator(spec.entry_point))
+            creator: Any = load_env_creator(spec.entry_point)
+            return replace(spec, entry_point=creator)
     return spec

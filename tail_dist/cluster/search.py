@@ -37,6 +37,12 @@ class Axis:
     def listed(self) -> tuple[Any, ...] | None:
         return self.grid or self.choice
 
+    def holds(self, value: Any) -> bool:
+        if self.listed is not None:
+            return value in self.listed
+        low, high = self.examples
+        return isinstance(value, int | float) and low <= value <= high
+
     @property
     def examples(self) -> tuple[Any, ...]:
         """Every listed value, or a distribution's two ends."""

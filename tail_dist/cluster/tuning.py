@@ -21,7 +21,6 @@ Values = Mapping[str, Any]
 """One trial's value for each swept key."""
 Report = Callable[[Mapping[str, float]], None]
 
-FOLDER = "tune"
 PLAIN = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     # Ctrl-C must end the sweep as KILLED, and not as if it had finished.
@@ -53,8 +52,9 @@ class Trials:
 
 
 def run_trials(trials: Trials, location: str, restore: bool) -> list[tuple[Values, str]]:
-    """Run the sweep, keeping Tune's state under `location`. Gives the failed trials' errors."""
+    """Run the sweep, keeping Tune's state at `location`. Gives the failed trials' errors."""
     settings = trials.settings
+    parent, _, name = location.rpartition("/")
 
     def trial(drawn: dict[str, Any]) -> None:
         trials.run(trials.values(drawn), lambda metrics: tune.report(dict(metrics)))
@@ -67,9 +67,7 @@ def run_trials(trials: Trials, location: str, restore: bool) -> list[tuple[Value
     space = {key: _domain(axis, settings) for key, axis in settings.parameters.items()}
     with environment_with(PLAIN), _quiet():
         if restore:
-            tuner = tune.Tuner.restore(
-                f"{location}/{FOLDER}", trainable, resume_errored=True, param_space=space
-            )
+            tuner = tune.Tuner.restore(location, trainable, resume_errored=True, param_space=space)
         else:
             tuner = tune.Tuner(
                 trainable,
@@ -86,14 +84,14 @@ def run_trials(trials: Trials, location: str, restore: bool) -> list[tuple[Value
                     trial_dirname_creator=lambda trial: trial.trial_id,
                 ),
                 run_config=tune.RunConfig(
-                    name=FOLDER,
-                    storage_path=location,
+                    name=name,
+                    storage_path=parent,
                     failure_config=tune.FailureConfig(max_failures=1),
                     callbacks=[_Watcher(trials)],
                     verbose=0,
                 ),
             )
-        results = tuner.fit()
+        results: Any = tuner.fit()
     return [(trials.values(each.config), str(each.error)) for each in results if each.error]
 
 
@@ -151,7 +149,8 @@ def _scheduler(settings: SweepSettings, target_steps: int) -> TrialScheduler | N
     try:
         if scheduler.name == "asha":
             # Past the cap, since ASHA stops every trial at max_t, even one that is about to end.
-            return ASHAScheduler(**(args | {"max_t": target_steps + 1} | scheduler.args))
+            args["max_t"] = target_steps + 1
+            return ASHAScheduler(**(args | scheduler.args))
         return MedianStoppingRule(**(args | scheduler.args))
     except (AssertionError, TypeError, ValueError) as error:
         raise InputError(f"sweep.scheduler: {error}") from error

@@ -42,13 +42,13 @@ class Sweep:
             yield self.config(dict(zip(axes, values, strict=True)))
 
     def as_data(self) -> dict[str, Any]:
-        """The first trial's settings as plain values, and the `sweep` key."""
+        """What the file and its overrides said, as plain values."""
         settings = asdict(self.settings)
         settings["parameters"] = {
             key: {axis.kind: list(getattr(axis, axis.kind))}
             for key, axis in self.settings.parameters.items()
         }
-        return next(self.examples()).as_data() | {"sweep": settings}
+        return {**self.data, "sweep": settings}
 
 
 def read_sweep(path: str | Path, overrides: Sequence[str] = ()) -> Sweep:

@@ -5,7 +5,7 @@ import difflib
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, TypeVar, get_args, get_type_hints
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
 from tail_dist.errors import InputError
 
@@ -14,6 +14,19 @@ class Strict(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_empty_groups(cls, data: Any) -> Any:
+        """A group whose lines are all commented out reads as null."""
+        if not isinstance(data, dict):
+            return data
+        groups = [
+            name
+            for name, field in cls.model_fields.items()
+            if isinstance(field.default, dict) or dataclasses.is_dataclass(field.default)
+        ]
+        return {key: value for key, value in data.items() if not (value is None and key in groups)}
 
 
 def _refuse_boolean(value: Any) -> Any:

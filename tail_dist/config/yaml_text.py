@@ -62,7 +62,9 @@ def parse_yaml(text: str | bytes, origin: str) -> Any:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{origin}{line}: {error.problem}.") from error
+        has_odd_space = "\xa0".encode() in (text.encode() if isinstance(text, str) else text)
+        hint = " It has a no-break space, as text from a web page may." if has_odd_space else ""
+        raise InputError(f"{origin}{line}: {error.problem}.{hint}") from error
     except yaml.reader.ReaderError as error:
         raise InputError(f"{origin} is not UTF-8 text: see position {error.position}.") from error
 

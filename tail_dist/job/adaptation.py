@@ -197,7 +197,11 @@ class _Run:
         self.ledger.position = self.ledger.spent
         self.reporter.metrics(metrics)
         self.progress.phase("Drawing the figures")
-        files |= save_figures(folder, outcome, self.scorer)
+        try:
+            files |= save_figures(folder, outcome, self.scorer)
+        except Exception as error:
+            # The verdict cost target steps, and a picture must not take it away.
+            print(f"The figures could not be drawn: {error!r}", file=sys.stderr)
         details = {
             "verdict": outcome.verdict,
             "reasons": outcome.reasons,

@@ -1,12 +1,13 @@
 """A sweep, from its file to its summary."""
 
+import hashlib
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 
 from tail_dist.cluster.embedded import exit_on_sigterm, starting_ray
 from tail_dist.config import Config
-from tail_dist.config.sweep import Sweep
+from tail_dist.config.sweep import PARAMETERS, Sweep
 from tail_dist.config.yaml_text import to_yaml
 from tail_dist.errors import InputError
 from tail_dist.job import inputs
@@ -15,7 +16,16 @@ from tail_dist.job.outputs import write_figures
 from tail_dist.report.progress import Progress
 from tail_dist.report.sweep_summary import TrialRecord, summary_csv
 from tail_dist.report.tracking import tracked
-from tail_dist.store.folder import CONFIG, STATE, SUMMARY, TRIAL, TRIALS, RunFolder, claimed
+from tail_dist.store.folder import (
+    CONFIG,
+    STATE,
+    SUMMARY,
+    TRIAL,
+    TRIALS,
+    RunFolder,
+    claimed,
+    read_stored,
+)
 from tail_dist.store.locations import run_location
 from tail_dist.store.state import check_free, differences, parameters_of, running
 
@@ -45,7 +55,7 @@ def run_sweep(sweep: Sweep, name: str = "sweep") -> SweepResult:
         Progress(first.progress) as progress,
         ExitStack() as tracking,
     ):
-        _check_usable(folder, parameters)
+        _check_usable(folder, parameters, list(sweep.settings.parameters))
         with running(folder, "sweep", first.experiment, parameters):
             folder.write(CONFIG, to_yaml(settings))
             if first.tracking:
@@ -61,11 +71,21 @@ def run_sweep(sweep: Sweep, name: str = "sweep") -> SweepResult:
     return SweepResult(location, metric, trials)
 
 
-def _check_usable(folder: RunFolder, parameters: dict[str, object]) -> None:
+def _check_usable(folder: RunFolder, parameters: dict[str, object], swept: list[str]) -> None:
+    """The swept keys may get other values, such as more seeds. All else must be as it was."""
     check_free(folder, "sweep")
     state = folder.read(STATE)
-    changed = state and differences(state["parameters"], parameters)
-    if changed and any(folder.path.glob(f"{TRIALS}/*")):
+    trial = next((read_stored(file) for file in folder.path.glob(f"{TRIALS}/*/{TRIAL}")), None)
+    if state is None or trial is None:
+        return
+    changed = [
+        key
+        for key in differences(state["parameters"], parameters)
+        if not key.startswith((PARAMETERS, "sweep.samples"))
+    ]
+    if list(trial["values"]) != swept:
+        changed = ["list of swept keys"]
+    if changed:
         raise InputError(
             f"{folder.location} holds a sweep with another {', '.join(changed)}. "
             "Choose another folder with out=FOLDER."
@@ -79,7 +99,7 @@ def _run_trials(sweep: Sweep, folder: RunFolder, progress: Progress) -> None:
         progress.phase("Starting Ray")
         from tail_dist.cluster.parcels import Parcel
         from tail_dist.cluster.placement import WAIT_SECONDS
-        from tail_dist.cluster.tuning import FOLDER, Trials, run_trials
+        from tail_dist.cluster.tuning import Trials, run_trials
         from tail_dist.job.trial import TrialRunner
 
         connect()
@@ -88,7 +108,7 @@ def _run_trials(sweep: Sweep, folder: RunFolder, progress: Progress) -> None:
         runner = TrialRunner(sweep, folder.location, folder.path, Parcel(None), first.progress)
         axes = sweep.settings.parameters
         # A request that cannot be met is refused here, and not from inside Tune's loop.
-        runner.bundles({key: axis.examples[-1] for key, axis in axes.items()})
+        bundles = runner.bundles({key: axis.examples[-1] for key, axis in axes.items()})
         trials = Trials(
             sweep.settings,
             runner.run,
@@ -99,9 +119,11 @@ def _run_trials(sweep: Sweep, folder: RunFolder, progress: Progress) -> None:
             first.cluster.wait_seconds or WAIT_SECONDS,
         )
         progress.phase("Running the trials")
-        has_state = any(folder.path.glob(f"{FOLDER}/experiment_state-*.json"))
-        restore = has_state and any(folder.path.glob(f"{TRIALS}/*"))
-        for values, error in run_trials(trials, folder.location, restore):
+        # Tune restores only the same search on the same node. A new one finds its trials on disk.
+        search = repr([sweep.settings, sweep.data, bundles, folder.path]).encode()
+        name = f"tune/{hashlib.sha256(search).hexdigest()[:8]}"
+        restore = any(folder.path.glob(f"{name}/experiment_state-*.json"))
+        for values, error in run_trials(trials, f"{folder.location}/{name}", restore):
             runner.record_failure(values, error)
 
 
@@ -120,8 +142,9 @@ def _summarise(sweep: Sweep, folder: RunFolder, metric: str) -> list[TrialRecord
 
     files = folder.path.glob(f"{TRIALS}/*/{TRIAL}")
     axes = sweep.settings.parameters
+    records = [TrialRecord.read(file.parent) for file in files]
     trials = sorted(
-        (TrialRecord.read(file.parent) for file in files),
+        (each for each in records if all(a.holds(each.values[key]) for key, a in axes.items())),
         key=lambda trial: [
             trial.values[key] if axis.listed is None else axis.listed.index(trial.values[key])
             for key, axis in axes.items()

@@ -174,7 +174,12 @@ def _text(value: Any) -> str:
 
 def main(folder: Path, uri: str) -> None:
     closed = threading.Event()
-    threading.Thread(target=lambda: (os.read(0, 1), closed.set()), daemon=True).start()
+
+    def await_closing() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        closed.set()
+
+    threading.Thread(target=await_closing, daemon=True).start()
     copier = Copier(folder, uri)
     # The copier of a killed attempt may still be at work, and must have the earlier word.
     with FileLock(folder / ".mlflow.lock"):

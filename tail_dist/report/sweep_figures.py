@@ -31,9 +31,9 @@ def heat_map(trials: Sequence[TrialRecord], keys: Sequence[str], metric: str) ->
     figure = Figure(figsize=(width, 0.55 * len(rows) + 1.5), layout="constrained")
     axes = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
     names = short_names(keys)
-    for axis, title, values, shade in zip(axes, panels, medians, shades, strict=True):
+    for axis, title, cells, shade in zip(axes, panels, medians, shades, strict=True):
         image = axis.imshow(shade, cmap="YlGnBu", norm=norm, aspect="auto")
-        for (row, column), value in np.ndenumerate(values):
+        for (row, column), value in np.ndenumerate(cells):
             colour = "white" if np.isfinite(value) and norm(shade[row, column]) > 0.55 else "black"
             text = "–" if np.isnan(value) else f"{value:.2g}" if abs(value) < 10 else f"{value:.0f}"
             axis.text(column, row, text, ha="center", va="center", color=colour, fontsize=9)

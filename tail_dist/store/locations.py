@@ -6,6 +6,8 @@ import secrets
 from datetime import datetime
 from pathlib import Path
 
+from tail_dist.errors import InputError
+
 JOB_FOLDER = re.compile(r".*/runtime_resources/working_dir_files/[^/]+")
 """The temporary copy of `--working-dir` that a Ray job runs in."""
 
@@ -24,8 +26,15 @@ def durable(path: str | Path) -> Path:
 
 def run_location(out: str | None, name: str) -> str:
     """The folder that `out` names, or a new one under runs/."""
+    if out is not None and is_uri(out):
+        if re.match(r"[^/]*//[^/@]*:[^@]*@", out):
+            raise InputError(
+                "out holds a password, which would be saved with the run and logged. "
+                "Give it in the environment, as the storage's own tools take it."
+            )
+        return out.rstrip("/")
     if out is not None:
-        return out.rstrip("/") if is_uri(out) else str(durable(out))
+        return str(durable(out))
     return str(durable("runs") / f"{name}-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}")
 
 

@@ -11,7 +11,6 @@ import pytest
 import torch
 
 import tail_dist
-from tail_dist.cli import main
 
 ON_THE_ROBOT = """
 import sys
@@ -31,17 +30,6 @@ for step in range(1, 51):
         break
 print(step)
 """
-
-
-@pytest.fixture
-def run(monkeypatch, capsys):
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["tail-dist", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ending:
-            main()
-        return ending.value.code, "".join(capsys.readouterr())
-
-    return run
 
 
 def turned_grid():

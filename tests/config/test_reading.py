@@ -51,6 +51,10 @@ def test_a_file_from_windows_reads_the_same(read):
     assert read(text="\ufeff" + CLEAN.replace("\n", "\r\n")) == read()
 
 
+def test_a_group_that_is_all_comments_keeps_its_defaults(read):
+    assert read("tail:\n  # alpha: 9\n") == read()
+
+
 def test_paths_start_from_the_file_and_in_overrides_from_the_working_folder(read, tmp_path):
     config = read("cache: ~/kept\nout: results\n")
     assert config.policy[0].path == tmp_path / "policies/walker.zip"
@@ -93,6 +97,7 @@ def test_a_module_beside_the_file_is_found(read, tmp_path):
         ("", ["tail.alpha=1,5"], r"tail.alpha: .*number.*'1,5'"),
         ("seed: 1\nseed: 2", [], r"line 7: the key 'seed' is given twice"),
         ("seed: [1", [], r"run.yaml, line 6"),
+        ("seed:\xa01\nworkers: 1", [], "no-break space"),
         ("seed: yes", [], r"seed: .*whole number"),
         ("workers: -1", [], r"workers: .*0"),
         ("method: magic", [], r"'auto', 'tail' or 'adversarial'"),

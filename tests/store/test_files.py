@@ -18,6 +18,12 @@ def test_results_leave_a_jobs_temporary_folder():
     assert run_location("/data/runs/a", "") == "/data/runs/a"
 
 
+def test_a_password_never_reaches_the_saved_config():
+    with pytest.raises(InputError, match="password") as error:
+        run_location("s3://key:se/cret@bucket/run", "")
+    assert "cret" not in str(error.value)
+
+
 def test_metrics_survive_a_kill_in_mid_line_and_are_not_logged_twice(tmp_path):
     file = tmp_path / "metrics.jsonl"
     MetricsLog(file).add(10, {"loss": 3.0, "odd": np.inf})
