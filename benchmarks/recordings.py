@@ -10,8 +10,8 @@ import argparse
 import importlib
 import multiprocessing
 import re
+import resource
 import tempfile
-import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -47,26 +47,32 @@ def resident_megabytes(key: str) -> float:
     return int(re.findall(rf"{key}:\s*(\d+)", status)[0]) / 1000
 
 
-def measure_reading(path: Path, small: Path) -> tuple[float, float]:
-    """Seconds and megabytes. Reading `small` first loads the format's library."""
+def usage(memory_key: str) -> np.ndarray:
+    """CPU seconds, those of them outside the kernel, and megabytes."""
+    used = resource.getrusage(resource.RUSAGE_SELF)
+    return np.array([used.ru_utime + used.ru_stime, used.ru_utime, resident_megabytes(memory_key)])
+
+
+def measure_reading(path: Path, small: Path) -> np.ndarray:
+    """Reading `small` first loads the format's library."""
     read_recording(small)
-    memory, start = resident_megabytes("VmRSS"), time.process_time()
+    start = usage("VmRSS")
     read_recording(path)
-    return time.process_time() - start, resident_megabytes("VmHWM") - memory
+    return usage("VmHWM") - start
 
 
 def hold_still(observations: np.ndarray) -> np.ndarray:
     return np.zeros((len(observations), ACTIONS))
 
 
-def measure_adapting(source: Path, target: Path, small: Path) -> tuple[float, float]:
-    """Seconds and megabytes from two files to a run folder, with nothing cached."""
+def measure_adapting(source: Path, target: Path, small: Path) -> np.ndarray:
+    """From two files to a run folder, with nothing cached."""
     read_recording(small)
     importlib.import_module("tail_dist.job.adaptation")
     options = {"workers": 0, "cache": False, "tracking": False, "progress": False}
-    memory, start = resident_megabytes("VmRSS"), time.process_time()
+    start = usage("VmRSS")
     result = tail_dist.adapt(hold_still, source, target, out=target.with_suffix(""), **options)
-    cost = time.process_time() - start, resident_megabytes("VmHWM") - memory
+    cost = usage("VmHWM") - start
     states = simulate(EPISODE_STEPS, seed=2).episodes[0].observations
     error = (result.undo(states[:, ORDER]) - states).std() / states.std()
     if error > 0.1:
@@ -80,16 +86,16 @@ def in_fresh_process(function, *arguments):
 
 
 def print_row(name: str, short: np.ndarray, long: np.ndarray) -> None:
-    seconds, megabytes = long / short
+    seconds, user_seconds, megabytes = long / short
     print(
-        f"| {name} | {short[0]:.3f} s | {long[0]:.2f} s | {seconds:.1f}× "
-        f"| {short[1]:.0f} MB | {long[1]:.0f} MB | {megabytes:.1f}× |",
+        f"| {name} | {short[0]:.3f} s | {long[0]:.2f} s | {seconds:.1f}× | {user_seconds:.1f}× "
+        f"| {short[2]:.0f} MB | {long[2]:.0f} MB | {megabytes:.1f}× |",
         flush=True,
     )
 
 
 def reading_costs(folder: Path, suffix: str, repeats: int) -> np.ndarray:
-    """(sizes, 2) seconds and megabytes."""
+    """(sizes, 3), as from `usage`."""
     small, *paths = (folder / f"log-{at}{suffix}" for at in range(3))
     for path, steps in zip([small, *paths], (EPISODE_STEPS, *SIZES), strict=True):
         write_recording(path, simulate(steps, seed=0))
@@ -98,7 +104,7 @@ def reading_costs(folder: Path, suffix: str, repeats: int) -> np.ndarray:
 
 
 def adapting_costs(folder: Path) -> np.ndarray:
-    """(sizes, 2) for a source log and a target log of each size. The target's is permuted."""
+    """(sizes, 3) for a source log and a target log of each size. The target's is permuted."""
     write_recording(small := folder / "small.parquet", simulate(EPISODE_STEPS, seed=0))
     costs = []
     for steps in SIZES:
@@ -122,8 +128,8 @@ def main() -> None:
     if not set(options.cases) <= set(cases):
         parser.error(f"the cases are {', '.join(cases)}")
 
-    print("| | 100,000 steps | a million | time | 100,000 steps | a million | memory |")
-    print("| --- " * 7 + "|")
+    print("| | 100,000 steps | a million | time | user time | 100,000 steps | a million | memory |")
+    print("| --- " * 8 + "|")
     for case in options.cases:
         with tempfile.TemporaryDirectory() as folder:
             if case == "adapt":
