@@ -9,6 +9,7 @@ import json
 import subprocess
 import sys
 import tempfile
+import time
 import timeit
 import warnings
 from functools import partial
@@ -68,7 +69,7 @@ def calls(folder: Path) -> None:
         model = (PPO if name.startswith("ppo") else SAC).load(path, custom_objects=stand_ins)
         observation, _ = env.reset(seed=0)
         ours, theirs = (
-            min(timeit.repeat(call, number=100, repeat=30)) * 1e4
+            min(timeit.repeat(call, timer=time.process_time, number=100, repeat=30)) * 1e4
             for call in (
                 partial(policy.act, layout.flatten(observation)[None]),
                 partial(model.predict, observation, deterministic=True),
