@@ -6,13 +6,13 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import asdict
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from tail_dist.cluster.embedded import exit_on_sigterm, starting_ray
 from tail_dist.cluster.threads import learner_threads
-from tail_dist.config import Config, PolicyConfig
+from tail_dist.config import Config
 from tail_dist.config.yaml_text import to_yaml
 from tail_dist.episodes import ObservationLayout
 from tail_dist.episodes.recordings import Recording, policy_action_spec
@@ -128,7 +128,22 @@ class _Run:
         """Start the actors and check every input. No target step is taken yet."""
         config = self.config
         connect = stack.enter_context(self._starting_ray())
-        entries = self._trained(connect)
+
+        @cache
+        def start_engine() -> Engine:
+            connect()
+            return stack.enter_context(
+                ray_engine(environments, config.cluster, config.workers)
+                if config.workers
+                else local_engine(environments, config.cluster)
+            )
+
+        if any(policy.train for policy in config.policy):
+            self.progress.phase("Training the source policy")
+            # Training needs Ray, and the actors can do their imports meanwhile.
+            start_engine()
+        entries = inputs.trained(config, self.folder.path, self.progress.show_detail)
+        self.progress.show_detail("")
         self.progress.phase("Checking the policy and the source")
         source_log, target_log = map(inputs.recording, (config.source, config.full_target))
         if target_log is None and config.target_steps == 0:
@@ -139,12 +154,7 @@ class _Run:
             truth = true_map(environments["scored target"][0])
 
         self.progress.phase("Starting Ray's actors" if config.workers else "Opening the target")
-        connect()
-        self.engine: Engine = stack.enter_context(
-            ray_engine(environments, config.cluster, config.workers)
-            if config.workers
-            else local_engine(environments, config.cluster)
-        )
+        self.engine = start_engine()
         self.source, self.target = inputs.matched(
             source_log or self.engine.pool("source"), target_log or self.engine.pool("target")
         )
@@ -236,14 +246,6 @@ class _Run:
             return nullcontext(lambda: None)
         cpus = workers * max(cluster.worker_cpus or 1, 1) + learner_threads(cluster)
         return starting_ray(cluster.address, int(cpus))
-
-    def _trained(self, connect: Callable[[], None]) -> Sequence[PolicyConfig]:
-        if any(policy.train for policy in self.config.policy):
-            self.progress.phase("Training the source policy")
-            connect()
-        entries = inputs.trained(self.config, self.folder.path, self.progress.show_detail)
-        self.progress.show_detail("")
-        return entries
 
     def _problem(self) -> Problem:
         """Built from the folder alone, so a new learner and a new driver start alike."""

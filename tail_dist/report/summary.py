@@ -54,7 +54,8 @@ def number(value: float | str) -> str:
 
 def summary(result: Mapping[str, Any]) -> RenderableType:
     verdict, score, location = result["verdict"], result["score"], result["location"]
-    rows = {**(score_rows(score) if score else {}), **result["evidence"]}
+    rows = {f"scored {name}": row for name, row in (score_rows(score) if score else {}).items()}
+    rows |= result["evidence"]
     parts: list[RenderableType] = [table(rows), ""] if rows else []
     if score:
         parts += [Text(score_line(score)), ""]
