@@ -12,8 +12,10 @@ from tail_dist.methods.tail.settings import LoopSettings
 from tail_dist.policies.protocol import Policy
 from tail_dist.rollout.requests import Drive, EpisodeRequest
 
+WANTED_ITERATIONS = 150
+"""A small budget gets fewer episodes a batch, so that the map still takes this many steps."""
 LEAST_ITERATIONS = 50
-"""A small budget gets smaller batches, so that the map still takes this many steps."""
+"""A smaller one gets shorter episodes too, which loses their later states."""
 LEAST_EPISODES = 4
 LEAST_LENGTH = 10
 LEAST_STEPS = 2 * LEAST_EPISODES
@@ -79,10 +81,11 @@ class Sampler:
 
     def _plan(self, length: int) -> None:
         """Give up episodes first, and then length, until a batch fits its share of the budget."""
-        share = self._budget // (LEAST_ITERATIONS * self._policies)
-        self._count = min(self._source_count, max(share // length, LEAST_EPISODES))
-        length = min(length, max(share // self._count, LEAST_LENGTH))
-        self._length = min(length, self._budget // (LEAST_STEPS * self._policies))
+        steps = self._budget // self._policies
+        count = max(steps // (WANTED_ITERATIONS * length), LEAST_EPISODES)
+        self._count = min(count, self._source_count)
+        length = min(length, max(steps // (LEAST_ITERATIONS * self._count), LEAST_LENGTH))
+        self._length = min(length, steps // LEAST_STEPS)
 
     def _affordable(self) -> int:
         return self._steps_left() // (self._length * self._policies)

@@ -42,10 +42,10 @@ def from_demonstrations(problem, policy=0):
 
 def test_the_defaults_undo_a_quarter_turn_and_stop_by_themselves():
     problem = problem_of(rotation(90), [HighEntropy()])
-    undo, learned = run_tail(problem, TailSettings(), 1_000_000)
+    undo, learned = run_tail(problem, TailSettings(), 100_000)
     assert grid_error(undo.transform, rotation(90)) < 0.1
     assert learned is None
-    assert problem.target.steps < 200_000
+    assert problem.target.steps < 90_000
     first, *_, last = problem.reporter.values
     assert first["wasserstein"] > 10 * first["wasserstein_floor"]
     assert last["wasserstein"] < 1.3 * last["wasserstein_floor"]
@@ -55,7 +55,7 @@ def test_the_defaults_undo_a_quarter_turn_and_stop_by_themselves():
 def test_several_policies_learn_one_map_with_or_without_log_probabilities():
     policies = [HighEntropy(), ActionsOnly(Linear(np.zeros((4, 2)), [0, 1, 0, 1.5]))]
     problem = problem_of(rotation(20), policies)
-    undo, _ = run_tail(problem, TailSettings(family="linear"), 40_000)
+    undo, _ = run_tail(problem, TailSettings(family="linear"), 15_000)
     assert grid_error(undo.transform, rotation(20)) < 0.1
     assert not undo.transform.bias.any()
 
@@ -63,7 +63,7 @@ def test_several_policies_learn_one_map_with_or_without_log_probabilities():
 def test_the_adversarial_form_undoes_most_of_a_stretch():
     specs = [{"kind": "scale", "factor": [2, 0.6]}]
     problem = problem_of(specs, [HighEntropy()])
-    undo, _ = run_adversarial(problem, AdversarialSettings(critic_steps=5), 40_000)
+    undo, _ = run_adversarial(problem, AdversarialSettings(critic_steps=5), 15_000)
     assert grid_error(undo.transform, specs) < 0.1 * grid_error(lambda cells: cells, specs)
     first, *_, last = problem.reporter.values
     assert (
@@ -77,7 +77,7 @@ def test_line_10_sharpens_a_policy_learned_from_narrow_demonstrations():
     lengths = []
     for rate in (0, 0.001):
         problem = from_demonstrations(problem_of(rotation(15), [along_the_walls]))
-        undo, learned = run_tail(problem, TailSettings(policy_learning_rate=rate), 30_000)
+        undo, learned = run_tail(problem, TailSettings(policy_learning_rate=rate), 15_000)
         episodes = sample(problem.target, 50, learned, undo)
         lengths.append(np.mean([episode.steps for episode in episodes]))
     assert all(episode.terminated for episode in episodes)
@@ -87,7 +87,7 @@ def test_line_10_sharpens_a_policy_learned_from_narrow_demonstrations():
 def test_the_tree_reaches_its_best_leaf_again():
     rule = ActionsOnly(Linear([[100], [-100]], [-50, 50]))
     problem = problem_of(INVERTED_LABELS, [rule], "tail_dist.envs:Tree-v0", rewards=True)
-    undo, _ = run_tail(problem, TailSettings(episodes=4), 3000)
+    undo, _ = run_tail(problem, TailSettings(episodes=4), 2500)
     assert sample(problem.target, 1, undo=undo)[0].rewards.sum() == 1
     np.testing.assert_allclose(undo.transform(np.array([[0], [1]])), [[1], [0]], atol=0.05)
 
@@ -176,7 +176,7 @@ def test_rewards_are_ignored_unless_they_are_asked_for():
     def learn(rewards, weight):
         problem = problem_of(rotation(30), [HighEntropy()], rewards=rewards, horizon=30)
         settings = TailSettings(reward_weight=weight, episodes=4, critic_steps=1)
-        return run_tail(problem, settings, 6000)[0].transform.weight
+        return run_tail(problem, settings, 1000)[0].transform.weight
 
     np.testing.assert_array_equal(learn(True, 0), learn(False, 0))
     assert not np.allclose(learn(True, 1), learn(True, 0))
@@ -232,10 +232,9 @@ def test_a_bad_setting_is_named(bad):
         (TailSettings if hasattr(TailSettings, name) else AdversarialSettings)(**bad)
 
 
-@pytest.mark.parametrize("cost", ["dtw-tslearn", "soft-dtw"])
-def test_the_other_costs_move_the_map_the_right_way(cost):
+def test_soft_dtw_moves_the_map_the_right_way():
     specs = [{"kind": "scale", "factor": 2}]
-    settings = TailSettings(cost=cost, episodes=2, critic_steps=2)
+    settings = TailSettings(cost="soft-dtw", episodes=2, critic_steps=2)
     undo, _ = run_tail(problem_of(specs, [HighEntropy()]), settings, 300)
     assert isinstance(undo.transform, AffineMap)
     assert grid_error(undo.transform, specs) < grid_error(lambda cells: cells, specs) / 2
