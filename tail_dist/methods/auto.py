@@ -60,6 +60,7 @@ class _Run:
         self.trials = Trials(source, self.learned, self.rng)
         self.budget = self.target.steps_left()
         self.episodes: list[Episode] = []
+        self._has_searched_again = False
 
     def live(self) -> Outcome:
         if self.budget < LEAST_STEPS:
@@ -84,7 +85,7 @@ class _Run:
             raise InputError(f"The target's recording needs {LEAST_STEPS} steps or more.")
         first = self.identifier.estimate([each.head(max(1, each.steps * 3 // 4)) for each in log])
         lost = not self.judge.explains(first, log)
-        estimate = self.identifier.estimate(log, afresh=lost, may_bend=lost)
+        estimate = self.identifier.estimate(log, afresh=lost, may_bend=True)
         assessment = self.judge.assess_log(estimate, log, self._drift(first, estimate, log))
         self.problem.reporter.metrics(assessment.metrics, self.judge.undo_map(estimate))
         outcome = self._outcome(estimate, assessment, log[:100], None)
@@ -134,8 +135,9 @@ class _Run:
         else:
             trial = self.trials.drive(undo, max(self._episode_steps, ROUND_STEPS), whole=True)
         self.episodes += flat(trial)
-        lost = previous is not None and previous.assessment.gap > 0.2
-        refit = self.identifier.estimate(self.episodes, may_bend=lost)
+        is_lost = previous is not None and previous.assessment.gap > PARTLY / 2
+        afresh, self._has_searched_again = is_lost and not self._has_searched_again, is_lost
+        refit = self.identifier.estimate(self.episodes, afresh=afresh, may_bend=True)
         drift = self._drift(fitted, refit, flat(trial))
         is_settled = drift < SETTLED and refit.has_form_of(fitted)
         chosen = replace(refit, transform=tried.transform) if is_settled else refit
@@ -150,7 +152,9 @@ class _Run:
         if len(rounds) == MOST_ROUNDS or left < max(1, self.budget // 10):
             return True
         if not last.assessment.is_good:
-            return len(rounds) > 2 and all(each.is_settled for each in rounds[-2:])
+            gaps = [each.assessment.gap for each in rounds]
+            is_stuck = len(gaps) > 3 and min(gaps[-2:]) > max(0.2, 0.9 * min(gaps[:-2]))
+            return is_stuck or (len(rounds) > 2 and all(each.is_settled for each in rounds[-2:]))
         in_doubt = np.setdiff1d(last.chosen.undetermined, last.chosen.unfed)
         return (last.is_settled and not len(in_doubt)) or left < self._episode_steps
 

@@ -26,6 +26,9 @@ SMALL_STEP = 0.03
 SETTLED = 4e-3
 PRIOR_DEVIATION = 0.2
 GAIN_DEVIATION = 0.01
+INERT = 0.7
+SCATTERED = 0.3
+"""Resets that vary a channel by this many deviations drown any sensor noise."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +108,8 @@ class Linearisation(NamedTuple):
     """(steps, smooth): near 1 where the source is itself random, so that the size of the errors
     is evidence of a channel's scale."""
     starts: Errors
+    start_stretches: Tensor
+    """(smooth, weights): the same for states that resets scatter widely, such as a goal."""
     by_start: Tensor
     """(episodes, weights)"""
 
@@ -136,10 +141,14 @@ class System:
         model, smooth = self.model, len(self.smooth)
         read = mapped(model, candidate.affine, self.steps, candidate.gains)
         prediction, jacobian = model(read), model.jacobian(read)
+        # An input that moves no prediction by its own error is inert: its slopes are ripple.
+        expected = (prediction.learned_scale + model.floor)[..., None]
+        jacobian *= (jacobian.abs() / expected).mean(dim=0).amax(dim=0) > INERT
         errors = Errors.covered(prediction.error, prediction.scale)
         back = self.back(candidate.affine)
         per_error = torch.linalg.solve(model.decorrelate.T, back)
         starts = start_errors(model, model.states(candidate.affine(self.steps.firsts)))
+        scattered = torch.diag((model.first_deviation > SCATTERED).float())
         sent = torch.tensor(self.steps.actions[:, None, : self.gains]).float()
         return Linearisation(
             errors=errors,
@@ -150,6 +159,7 @@ class System:
             stretches=per_error[:, self.columns] * model.decorrelate[:, self.rows],
             trust=(prediction.learned_scale / errors.scale) ** 4,
             starts=starts,
+            start_stretches=back[:, self.columns] * scattered[:, self.rows],
             by_start=(self.firsts - starts.values @ back)[:, self.columns],
         )
 
@@ -162,6 +172,8 @@ class System:
         by_weight += (at.trust * (pulls[:, 0] * errors.values - 1)) @ at.stretches
         from_steps = torch.cat([by_weight, (pulls @ at.by_gain)[:, 0]], dim=1)
         from_starts = (at.starts.weights * at.starts.values)[:, self.rows] * at.by_start
+        excess = (at.starts.values / self.model.first_deviation.clamp(min=1e-6)).square() - 1
+        from_starts += excess.clamp(max=8) @ at.start_stretches
         return torch.cat([from_steps, functional.pad(from_starts, (0, self.gains))])
 
     def curvature(self, at: Linearisation) -> Tensor:
@@ -171,6 +183,7 @@ class System:
         own += 2 * (at.stretches.T * at.trust.sum(dim=0)) @ at.stretches
         from_starts = (at.starts.weights[:, self.rows] * at.by_start).T @ at.by_start
         own += from_starts * (self.rows[:, None] == self.rows)
+        own += 2 * len(self.firsts) * at.start_stretches.T @ at.start_stretches
 
         weighted = at.by_gain * weights[..., None]
         cross = torch.einsum("njm,nk->jkm", at.by_state.mT @ weighted, self.before)
@@ -205,8 +218,8 @@ class System:
     def back(self, affine: AffineMap) -> Tensor:
         """(smooth, coordinates + 1): from a change of state to the change of coordinates."""
         forward = affine.weight @ self.frame.colour / self.deviation[:, None]
-        gram = forward @ forward.T + 1e-6 * np.eye(len(forward))
-        back = np.linalg.solve(gram, forward)[self.smooth]
+        left, sizes, right = np.linalg.svd(forward, full_matrices=False)
+        back = (left * sizes / (sizes**2 + 1e-6) @ right)[self.smooth]
         return torch.tensor(np.column_stack([back, np.zeros(len(back))])).float()
 
     def _sparse(self, by_state: Tensor, weights: Tensor, change: Tensor) -> Tensor:

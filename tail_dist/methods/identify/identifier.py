@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tail_dist.episodes import Episode
-from tail_dist.maps import NeuralMap
+from tail_dist.maps import AffineMap, NeuralMap
 from tail_dist.methods.identify.estimate import Estimate, Uncertainty
 from tail_dist.methods.identify.frames import moving
 from tail_dist.methods.identify.ladder import Ladder
@@ -14,7 +14,7 @@ from tail_dist.methods.identify.paired import Pairs, exact_map
 from tail_dist.methods.identify.search import Lead, Search
 from tail_dist.methods.identify.uncertainty import out_of_reach, uncertainty
 from tail_dist.methods.source.knowledge import Source
-from tail_dist.methods.source.likelihood import strain
+from tail_dist.methods.source.likelihood import misses_persist, strain
 from tail_dist.methods.source.transitions import Transitions
 
 BENT = 0.6
@@ -28,6 +28,7 @@ class Identifier:
         self.source, self.rng = source, rng
         self._lead: Lead | None = None
         self._network: NeuralMap | None = None
+        self._networks_left = 3
 
     def estimate(
         self, episodes: Sequence[Episode], *, afresh: bool = False, may_bend: bool = False
@@ -55,16 +56,24 @@ class Identifier:
         ladder, self._lead, chosen = min(climbs, key=lambda climb: climb[0].loss(climb[2]))
 
         unexplained = strain(model, chosen.affine, ladder.held_out)
-        if may_bend and unexplained > BENT:
-            start = self._network or chosen.affine
-            self._network = (
-                fit_network(model, ladder.train, ladder.held_out, start) or self._network
-            )
-            if self._network is not None:
-                unexplained = strain(model, self._network, ladder.held_out)
-                return Estimate(self._network, self._lead.reading, unexplained)
+        if may_bend and self._networks_left and unexplained > BENT:
+            steps = Transitions.of(self._lead.reading(episodes), self.source.actions)
+            if self._network or misses_persist(model, chosen.affine, steps):
+                self._bend(ladder, chosen.affine, unexplained)
+        if self._network is not None:
+            unexplained = strain(model, self._network, ladder.held_out)
+            return Estimate(self._network, self._lead.reading, unexplained)
         errors = uncertainty(self.source, ladder.steps, chosen)
         return Estimate(chosen.transform, self._lead.reading, unexplained, errors)
+
+    def _bend(self, ladder: Ladder, affine: AffineMap, affine_strain: float) -> None:
+        """Fit a network. It can hide a little of any fault, so it has to remove much of this one."""
+        model = self.source.dynamics
+        network = fit_network(model, ladder.train, ladder.held_out, self._network or affine)
+        if network and strain(model, network, ladder.held_out) < 0.7 * affine_strain:
+            self._network, self._networks_left = network, self._networks_left - 1
+        else:
+            self._networks_left = 0
 
     def paired(self, episodes: Sequence[Episode]) -> Estimate | None:
         pairs = Pairs.of(self.source, episodes)

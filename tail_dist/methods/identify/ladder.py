@@ -11,7 +11,7 @@ from tail_dist.methods.identify.frames import Frame, moving
 from tail_dist.methods.identify.search import Lead
 from tail_dist.methods.identify.sparse import with_sparse
 from tail_dist.methods.identify.uncertainty import standard_errors
-from tail_dist.methods.identify.wiring import nearest_wiring, rewire
+from tail_dist.methods.identify.wiring import least_changed, nearest_wiring, rewire
 from tail_dist.methods.source.knowledge import Source
 from tail_dist.methods.source.likelihood import strain
 from tail_dist.methods.source.transitions import Transitions
@@ -55,7 +55,7 @@ class Ladder:
                 dense = fit(model, train, dense, 7)
             wiring = self.best(wiring, fit(model, train, nearest_wiring(model, train, dense), 4))
         if dense is None or self.loss(wiring) < self.loss(dense) + 1:
-            wiring = rewire(model, train, self.completed(wiring))
+            wiring = least_changed(model, train, rewire(model, train, self.completed(wiring)))
         if dense is not None and self.loss(wiring) < self.loss(dense) + 0.3:
             dense = self.best(dense, fit(model, train, replace(wiring, free=None), 8))
         chosen = wiring if dense is None or self.suffices(wiring, dense, 0.5) else dense

@@ -19,6 +19,8 @@ REPLAYS = 4
 MOST_REPLAYED_STEPS = 3000
 MOST_DENSE_UNKNOWNS = 2500
 """Past this many weights, a dense fit takes too long and needs too many target steps."""
+MOST_MIRRORED = 10
+"""With more channels than this, each is tied to too many others to be mirrored unnoticed."""
 RELAXED = 0.15
 """A strain under which the dynamics need no better explanation."""
 CLEARLY_BETTER = 0.08
@@ -81,12 +83,12 @@ class Search:
         if len(self.model.mean) == self.channels:
             identity = np.eye(self.channels)
             field.append(Candidate(AffineMap(identity, np.zeros(self.channels)), identity != 0))
-        wiring = self._race(steps, field)
+        wiring = self._unmirrored(steps, self._race(steps, field))
         if not self.may_be_dense:
             return Lead(reading, wiring, None)
         field = [Candidate(start.affine) for start in (wiring, *known)]
         field += Matcher(replays, episodes, False).guesses(originals, self.rng)[: self.field]
-        dense = self._race(steps, field)
+        dense = self._unmirrored(steps, self._race(steps, field))
         projected = fit(self.model, steps, nearest_wiring(self.model, steps, dense), 6)
         wiring = min(wiring, projected, key=lambda entry: entry.surprise(self.model, steps))
         return Lead(reading, wiring, dense)
@@ -123,6 +125,21 @@ class Search:
             field = [fit(self.model, steps, candidate, iterations) for candidate in field]
             field = sorted(field, key=lambda entry: entry.surprise(self.model, steps))[:keep]
         return field[0]
+
+    def _unmirrored(self, steps: Transitions, best: Candidate) -> Candidate:
+        """A position and its speed, both negated, agree with each other: try the mirror images."""
+        model, smooth = self.model, self.model.smooth.numpy()
+        if len(smooth) > MOST_MIRRORED:
+            return best
+        pulls = model.linear[: len(smooth)].abs().fill_diagonal_(0)
+        middle = model.mean[smooth] + model.deviation[smooth] * model.first_mean
+        for pair in {tuple(sorted(each)) for each in enumerate(pulls.argmax(dim=0).tolist())}:
+            rows, affine = smooth[list(pair)], best.affine
+            mirror = AffineMap(-affine.weight[rows], 2 * middle[list(pair)].numpy() - affine.bias[rows])
+            rival = fit(model, steps, best.with_rows(rows, mirror), 5)
+            if rival.surprise(model, steps) < best.surprise(model, steps):
+                best = fit(model, steps, rival, 8)
+        return best
 
     def _best(self, lead: Lead) -> Candidate:
         return min(lead.candidates, key=lambda entry: self._surprise(lead.reading, entry))

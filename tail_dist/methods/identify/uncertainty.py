@@ -6,11 +6,11 @@ import numpy as np
 import torch
 
 from tail_dist.maps import AffineMap, ChannelMap
-from tail_dist.methods.identify.estimate import Uncertainty
+from tail_dist.methods.identify.estimate import UNDETERMINED, Uncertainty
 from tail_dist.methods.identify.fitting import Candidate, System
 from tail_dist.methods.identify.flags import ambiguous_flags
 from tail_dist.methods.identify.frames import Frame
-from tail_dist.methods.identify.wiring import moves, tie
+from tail_dist.methods.identify.wiring import doubt, moves
 from tail_dist.methods.source.knowledge import Source
 from tail_dist.methods.source.transitions import Transitions
 
@@ -79,13 +79,12 @@ def _rivals(source: Source, steps: Transitions, candidate: Candidate) -> tuple[A
     doubts = ambiguous_flags(model, steps, candidate)
     if isinstance(wiring, ChannelMap) and not untouched.all():
         sample = steps.thinned(800)
-        bar = candidate.surprise(model, sample) + tie(model, sample)
-        close = (
-            rows
-            for rows, move in moves(model, steps, candidate)
-            if move.surprise(model, sample) < bar
-        )
-        doubts += list(close)
+        bar = candidate.surprise(model, sample) + doubt(model, sample)
+        for rows, move in moves(model, steps, candidate):
+            # A duplicate of a channel is as good as the channel.
+            change = (move.affine(sample.after) - wiring(sample.after)) / unit
+            if change.std(axis=0).max() > UNDETERMINED and move.surprise(model, sample) < bar:
+                doubts.append(rows)
 
     def exchange(rows: list[int]) -> AffineMap:
         """Two channels in each other's place, or one mirrored about its middle."""

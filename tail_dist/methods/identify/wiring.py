@@ -54,6 +54,30 @@ def rewire(model: Dynamics, steps: Transitions, start: Candidate) -> Candidate:
     return best
 
 
+def least_changed(model: Dynamics, steps: Transitions, wiring: Candidate) -> Candidate:
+    """Where the steps cannot tell two wirings apart, take the one that leaves more as it was."""
+
+    def intact(candidate: Candidate) -> int:
+        return int(np.sum(np.abs(np.log(candidate.affine.weight.diagonal().clip(1e-9))) < 0.5))
+
+    sample = steps.thinned(600)
+    bar = wiring.surprise(model, sample) + doubt(model, sample)
+    while True:
+        gentler = (move for _, move in moves(model, steps, wiring) if intact(move) > intact(wiring))
+        better = next((move for move in gentler if move.surprise(model, sample) < bar), None)
+        if better is None:
+            return wiring
+        wiring = better
+
+
+def doubt(model: Dynamics, steps: Transitions) -> float:
+    """A difference in surprise that proves nothing, however many steps show it.
+
+    A policy steers to the states that its map claims, so even a wrong map gains a little.
+    """
+    return 0.2 / len(model.smooth) + tie(model, steps)
+
+
 def tie(model: Dynamics, steps: Transitions) -> float:
     """A difference in surprise that this many steps cannot tell from none."""
     return 10 / len(steps) / len(model.smooth)
@@ -80,17 +104,23 @@ def moves(
 
     likeness = _correlations(outputs, seen)
     owner = {int(index[row]): row for row in fed}
+
+    def goes_home(row: int, channel: int) -> bool:
+        return bool(channel == row or index[row] == owner.get(channel))
+
     swaps = [
         (row, channel)
         for row in fed
         for channel in (*owner, *unused)
-        if owner.get(channel, -1) < row and (abs(likeness[row, channel]) > ALIKE or len(fed) < 7)
+        if owner.get(channel, -1) < row
+        and (abs(likeness[row, channel]) > ALIKE or len(fed) < 7 or goes_home(row, channel))
     ]
     for row, channel in sorted(swaps, key=lambda at: -abs(likeness[at]))[:MOST_SWAPS]:
         rows, channels = [row], [channel]
         if channel in owner:
             rows, channels = [row, owner[channel]], [channel, index[row]]
-        yield rows, feeding(rows, channels, np.copysign(1, likeness[rows, channels]))
+        alike = np.abs(likeness[rows, channels]) > ALIKE
+        yield rows, feeding(rows, channels, np.where(alike, np.sign(likeness[rows, channels]), 1))
 
     # A channel that has only now begun to move may feed a row that had none.
     waiting = [(row, channel) for row in smooth if row not in fed for channel in unused]

@@ -73,7 +73,8 @@ class Dynamics(nn.Module):
     def __init__(self, statistics: Mapping[str, Tensor]) -> None:
         super().__init__()
         for name in Dynamics.__annotations__:
-            self.register_buffer(name, statistics[name].contiguous())
+            # A fresh copy: rounding depends on alignment, and a cached model must match a new one.
+            self.register_buffer(name, statistics[name].contiguous().clone())
         inputs, smooth, flags = len(self.linear) - 1, len(self.smooth), len(self.flags)
         sizes = [inputs + 2 * flags] + [WIDTH] * DEPTH
         self.hidden = nn.ModuleList(map(nn.Linear, sizes, sizes[1:]))

@@ -82,6 +82,13 @@ def strain(model: Dynamics, transform: Transform, steps: Transitions) -> float:
     return float((Errors.covered(prediction.error, expected).scale / expected).log().mean())
 
 
+def misses_persist(model: Dynamics, transform: Transform, steps: Transitions) -> bool:
+    """Whether one step's error foretells the next one's, as sensor noise never does."""
+    latest = steps.take(np.arange(len(steps))[-3000:])
+    signs = model(mapped(model, transform, latest)).error.sign()
+    return bool((signs[1:] * signs[:-1]).mean(dim=0).max() > 0.4)
+
+
 def surprise(
     model: Dynamics, affine: AffineMap, steps: Transitions, gains: np.ndarray | None = None
 ) -> float:

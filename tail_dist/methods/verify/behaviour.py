@@ -12,7 +12,8 @@ from tail_dist.transport import dtw_matrix
 WINDOW = 24
 """Episodes are compared in pieces of this many steps, so that a gait's phase does not matter."""
 MOST_WINDOWS = 16
-MOST_EPISODES = 24
+MOST_EPISODES = 32
+NEAREST = 2
 DRAWS = 2000
 
 
@@ -83,7 +84,11 @@ class Yardstick:
         return None if episode.ended or episode.steps >= self.lengths.max() else episode.steps
 
     def _distance(self, episode: Episode, leave_out: int = -1) -> float:
-        """Against the same part of the source's episodes, if this one was cut short."""
+        """The transport distance to the nearest few of the source's episodes.
+
+        Not to all of them: where episodes have different goals, any one is far from most. One
+        that we cut short is compared with the same part of theirs.
+        """
         windows, starts = self._windows(episode)
         kept = self._owners != leave_out
         if self._cut(episode) is not None:
@@ -93,7 +98,12 @@ class Yardstick:
             pieces = [piece[: episode.steps + 1] for piece in pieces]
         lengths = np.maximum.outer(list(map(len, windows)), list(map(len, pieces)))
         costs = dtw_matrix(windows, pieces) / lengths / np.sqrt(len(self.deviation))
-        return float(ot.emd2([], [], costs))
+        owners = self._owners[kept]
+        distances = [
+            ot.emd2([], [], np.ascontiguousarray(costs[:, owners == owner]))
+            for owner in np.unique(owners)
+        ]
+        return float(np.mean(np.sort(distances)[:NEAREST]))
 
     def _windows(self, episode: Episode) -> tuple[list[np.ndarray], np.ndarray]:
         count = int(np.clip(np.ceil(episode.steps / WINDOW), 1, MOST_WINDOWS))

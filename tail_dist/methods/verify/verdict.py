@@ -106,7 +106,7 @@ class Judge:
         if not faults:
             verdict = Verdict.UNCHANGED if untouched else Verdict.RESTORED
         else:
-            verdict = Verdict.PARTIAL if gap < PARTLY else Verdict.FAILED
+            verdict = Verdict.PARTIAL if gap < PARTLY and not untouched else Verdict.FAILED
         return Assessment(verdict, gap, tuple(faults), evidence, findings)
 
     def undo_map(self, estimate: Estimate) -> UndoMap:
@@ -195,7 +195,7 @@ class Judge:
                 "The source's dynamics do not explain the mapped steps. The target's physics, "
                 "timing or actions may differ, or its sensors be too noisy: compare those next."
             )
-        elif drift is not None and drift > TOLERATED_DRIFT:
+        elif drift is not None and drift > TOLERATED_DRIFT and estimate.strain >= TIGHT:
             faults.append("The last episodes still changed the map. Give it more target steps.")
         return errors, faults
 

@@ -1,0 +1,140 @@
+"""Kinds of fault from users' bug reports, on public policies."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.wrappers import FlattenObservation, FrameStackObservation, TransformObservation
+
+from benchmarks.repair.tasks import TASKS, Bench
+from tail_dist.envs.distortions import distort
+from tail_dist.maps.explain import explain
+
+
+@pytest.fixture(scope="module")
+def bench(policies_dir, tmp_path_factory):
+    benches, cache = {}, tmp_path_factory.mktemp("cache")
+
+    def of(task):
+        if task not in benches:
+            benches[task] = Bench.of(TASKS[task], policies_dir, cache)
+        return benches[task]
+
+    return of
+
+
+def repair(bench, *specs):
+    """The verdict, the explanation's changes, and a function for the recovery."""
+
+    def target():
+        return distort(bench.make_source(), specs)
+
+    outcome, _ = bench.adapt(target, 2500, seed=0)
+    changes = explain(outcome.undo, outcome.findings).to_json()["changes"]
+    return outcome.verdict, changes, lambda: bench.recovery(target, outcome.undo, episodes=4)
+
+
+def test_a_dense_mix_of_all_channels(bench):
+    verdict, _, recovery = repair(bench("HalfCheetah"), {"kind": "dense", "seed": 0})
+    assert verdict == "restored" and recovery() > 0.95
+
+
+def test_another_simulators_joint_order(bench):
+    order = [3, 0, 4, 1, 5, 2]
+    verdict, (joints, actions), recovery = repair(
+        bench("HalfCheetah"),
+        {"kind": "permute", "order": order, "channels": list(range(2, 8))},
+        {"kind": "permute", "order": order, "channels": list(range(11, 17))},
+        {"kind": "permute_actions", "order": order},
+    )
+    assert verdict == "restored" and recovery() > 0.95
+    assert joints["order"] == actions["order"] == order
+
+
+def test_quaternion_order(bench):
+    roll = {"kind": "permute", "order": [3, 0, 1, 2], "channels": [2, 3, 4, 5]}
+    verdict, (change,), _ = repair(bench("HalfCheetah"), roll)
+    assert (verdict, change["kind"], change["channels"]) == ("restored", "roll", [2, 3, 4, 5])
+
+
+def test_late_observations(bench):
+    verdict, (change,), _ = repair(bench("HalfCheetah"), {"kind": "delay", "steps": 2})
+    assert verdict in ("partial", "failed")
+    assert "delay of 2 steps" in change["text"]
+
+
+def test_degrees_for_radians_round_a_midpoint(bench):
+    verdict, (change,), _ = repair(
+        bench("Hopper"),
+        {"kind": "scale", "factor": 57.2958, "channels": [1, 2, 3, 4]},
+        {"kind": "offset", "amount": -30, "channels": [1, 2, 3, 4]},
+    )
+    assert (verdict, change["channels"]) == ("restored", [1, 2, 3, 4])
+    assert change["familiar_factor"] == "180/π"
+    assert change["offset"] == pytest.approx(-30, abs=0.3)
+
+
+def test_a_recalibration(bench):
+    verdict, changes, _ = repair(
+        bench("Hopper"),
+        {"kind": "sign", "channels": [2]},
+        {"kind": "offset", "amount": [np.pi / 2, -np.pi / 2], "channels": [2, 3]},
+    )
+    found = [(each["channels"], each["factor"], each["familiar_offset"]) for each in changes]
+    assert (verdict, found) == ("restored", [([2], -1, "π/2"), ([3], 1, "-π/2")])
+
+
+def test_dead_sensors(bench):
+    dead = list(range(5, 11))
+    verdict, changes, _ = repair(bench("Hopper"), {"kind": "zero", "channels": dead})
+    assert verdict in ("partial", "failed")
+    assert [(each["kind"], each["channels"]) for each in changes] == [("dead", dead)]
+
+
+def test_metres_a_second_squared_for_a_unit_vector(bench):
+    scale = {"kind": "scale", "factor": 9.81, "channels": [0, 1]}
+    verdict, (change,), _ = repair(bench("Pendulum"), scale)
+    assert (verdict, change["channels"], change["familiar_factor"]) == ("restored", [0, 1], "9.81")
+
+
+def test_normalisation_left_out(bench):
+    hopper = bench("Hopper")
+    mean, scale = hopper.states.mean(axis=0), hopper.states.std(axis=0)
+
+    def source():
+        env = hopper.make_source()
+        return TransformObservation(env, lambda raw: (raw - mean) / scale, env.observation_space)
+
+    def policy(standard):
+        return hopper.policy.act(standard * scale + mean)[0]
+
+    outcome, _ = Bench(source, policy, 4, hopper.cache).adapt(hopper.make_source, 2500, seed=0)
+    (change,) = explain(outcome.undo, outcome.findings).to_json()["changes"]
+    assert (outcome.verdict, change["kind"]) == ("restored", "normalisation")
+    np.testing.assert_allclose(change["scales"], scale, rtol=0.03)
+    np.testing.assert_allclose((change["means"] - mean) / scale, 0, atol=0.05)
+
+
+@pytest.fixture(scope="module")
+def stacked(bench):
+    cartpole = bench("CartPole")
+
+    def source():
+        return FlattenObservation(FrameStackObservation(gym.make("CartPole-v1"), 4))
+
+    def policy(history):
+        return cartpole.policy.act(history[:, -4:])[0]
+
+    return Bench(source, policy, 4, cartpole.cache)
+
+
+@pytest.mark.parametrize(
+    ("order", "words"),
+    [
+        (np.arange(16).reshape(4, 4).T, "term-major"),
+        (np.arange(16).reshape(4, 4)[::-1], "newest first"),
+    ],
+)
+def test_history_in_another_layout(stacked, order, words):
+    verdict, (change,), _ = repair(stacked, {"kind": "permute", "order": order.ravel().tolist()})
+    assert (verdict, change["kind"]) == ("restored", "history")
+    assert words in change["text"]

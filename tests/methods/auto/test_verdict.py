@@ -1,0 +1,158 @@
+"""The verdict, the step cap, gentle probes, recordings and the source's cache."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.wrappers import TransformObservation, TransformReward
+
+from tail_dist.episodes import Episode
+from tail_dist.episodes.files import save_episodes
+from tests.methods.auto.arm import QUICK, Arm, adapt, distorted, reach, states, worst_error
+
+WIRED = distorted({"kind": "wiring", "seed": 0})
+
+
+class Watched(gym.Wrapper):
+    def __init__(self, env, log):
+        super().__init__(env)
+        self.log = log
+
+    def reset(self, **arguments):
+        self.log.append([])
+        return super().reset(**arguments)
+
+    def step(self, action):
+        self.log[-1].append(np.array(action))
+        return super().step(action)
+
+
+def unrelated():
+    rng = np.random.default_rng(0)
+    return TransformObservation(Arm(), lambda _: rng.normal(size=4), Arm().observation_space)
+
+
+def frozen():
+    return TransformObservation(Arm(), lambda _: np.ones(4), Arm().observation_space)
+
+
+@pytest.mark.parametrize(
+    ("target", "cause"),
+    [
+        (distorted({"kind": "zero", "channels": [0]}), "Nothing in the target carries channel 0"),
+        (distorted({"kind": "delay", "steps": 4}), "arrive 4 step(s) late"),
+        (distorted({"kind": "noise", "deviation": 0.5}), "too noisy"),
+        (lambda: Arm(strength=0.3), "does not behave as in the source"),
+        (unrelated, "do not explain"),
+        (frozen, "Nothing in the target carries"),
+    ],
+)
+def test_what_no_map_can_undo_is_never_called_restored(target, cause):
+    result = adapt(reach, Arm, target, target_steps=1500)
+    assert result.verdict in ("partial", "failed")
+    assert cause in result.explain()
+
+
+def test_a_channel_that_actions_cannot_sign_is_reported():
+    """The goal is drawn about zero and never moves, so its mirror image looks just the same."""
+
+    class Reaching(Arm):
+        def __init__(self):
+            super().__init__()
+            self.observation_space = gym.spaces.Box(-np.inf, np.inf, (5,), np.float64)
+
+        def observe(self):
+            if self.steps == 0:
+                self.goal = self.np_random.uniform(-1, 1)
+            return np.append(super().observe(), self.goal)
+
+    def policy(batch):
+        return np.clip(2 * (batch[:, 4:] - batch[:, :2]) - 0.6 * batch[:, 2:4], -1, 1)
+
+    target = distorted({"kind": "scale", "factor": -3, "channels": [4]}, make=Reaching)
+    result = adapt(policy, Reaching, target, target_steps=2000)
+    assert result.verdict == "partial"
+    assert "did not determine channel 4" in result.explain()
+
+
+@pytest.mark.parametrize("cap", [8, 61, 333])
+def test_every_step_counts_and_the_cap_holds(cap):
+    log = []
+    result = adapt(reach, Arm, lambda: Watched(WIRED(), log), target_steps=cap)
+    assert sum(map(len, log)) == result.target_steps <= cap
+
+
+def test_rewards_make_no_difference():
+    plain = adapt(reach, Arm, WIRED)
+    blind = adapt(reach, Arm, lambda: TransformReward(WIRED(), lambda reward: -7 * reward))
+    assert np.array_equal(plain.undo(states()), blind.undo(states()))
+
+
+def test_probes_keep_to_their_amplitude_and_length():
+    log, probes = [], {"probes": {"amplitude": 0.2, "length": 10}}
+    result = adapt(reach, Arm, lambda: Watched(WIRED(), log), auto=QUICK | probes)
+    assert {len(actions) for actions in log[:50]} == {10}
+    assert 0.19 < np.abs(log[:50]).max() <= 0.2
+    assert worst_error(result, WIRED) < 0.02
+
+
+def test_probes_can_be_noise_round_the_policy():
+    target = distorted({"kind": "scale", "factor": 0.3, "channels": [0, 1]})
+    log, probes = [], {"probes": {"policy_noise": 0.2}}
+    result = adapt(reach, Arm, lambda: Watched(target(), log), auto=QUICK | probes)
+    # Misled by the small angles, the policy pushes its first joint hard all the time.
+    assert np.mean(log[:20], axis=(0, 1))[0] > 0.5
+    assert worst_error(result, target) < 0.02
+
+
+def test_a_source_is_learned_once_and_a_changed_one_again(tmp_path):
+    def models():
+        return {path: path.stat().st_mtime_ns for path in tmp_path.glob("dynamics/*")}
+
+    options = {"cache": tmp_path, "target_steps": 400}
+    first = adapt(reach, Arm, WIRED, **options)
+    learned = models()
+    assert np.array_equal(adapt(reach, Arm, WIRED, **options).undo(states()), first.undo(states()))
+    adapt(reach, Arm, WIRED, seed=5, **options)
+    assert models() == learned and len(learned) == 1
+    adapt(reach, lambda: Arm(strength=1.001), WIRED, **options)
+    assert len(models()) == 2
+
+
+def record(path, make, choose, episodes=30):
+    env, log = make(), []
+    for seed in range(episodes):
+        observations = [env.reset(seed=seed + 1000 * len(path.name))[0]]
+        actions = [choose() for _ in range(60)]
+        observations += [env.step(action)[0] for action in actions]
+        log.append(Episode(np.array(observations), np.array(actions), truncated=True))
+    save_episodes(path, log)
+    return path
+
+
+def random_actions(seed, reach=(1, 1)):
+    rng = np.random.default_rng(seed)
+    return lambda: rng.uniform(-1, 1, 2) * reach
+
+
+def test_two_logs_and_no_simulator(tmp_path):
+    source = record(tmp_path / "source.npz", Arm, random_actions(0), episodes=100)
+    target = record(tmp_path / "the-target.npz", WIRED, random_actions(1))
+    result = adapt(reach, source, target)
+    assert result.target_steps == 0
+    assert worst_error(result, WIRED) < 0.05
+    # Nothing has shown the policy at work.
+    assert result.verdict == "partial"
+
+
+def test_a_poor_log_names_what_is_missing_and_gets_probes(tmp_path):
+    def locked():
+        def show(observation):
+            return observation * [2, 0, 2, 0]
+
+        return TransformObservation(Arm(), show, Arm().observation_space)
+
+    target = record(tmp_path / "target.npz", locked, random_actions(1, (1, 0)))
+    result = adapt(reach, Arm, target, out=tmp_path / "run")
+    assert result.verdict in ("partial", "failed")
+    assert "channels 1, 3" in result.explain()
+    assert list((tmp_path / "run").glob("probe*.csv"))
