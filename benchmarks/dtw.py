@@ -26,6 +26,7 @@ import numpy as np
 OURS = "tail-dist"
 SECONDS_A_TIMING = 1.5  # Calls are repeated for this long, and the quickest counts.
 GPU_REPEATS = 3
+THREAD_TURNS = 3
 
 
 @dataclass(frozen=True)
@@ -132,9 +133,13 @@ def report_peers(threads: int) -> None:
 
 def report_threads() -> None:
     print("\nTwo threads against one, which needs two idle CPUs")
-    two, one = (isolated(count, time_cases, prepare_ours, SPEED_CASES, count) for count in (2, 1))
-    for case, alone, shared in zip(SPEED_CASES, one, two, strict=True):
-        print(f"  {case!s:20} {shared.row()} => {shared.rate / alone.rate:.2f}× one thread")
+    # In turns, since a virtual machine's two CPUs may share one core for a while.
+    turns = {1: [], 2: []}
+    for count in (2, 1) * THREAD_TURNS:
+        turns[count].append(isolated(count, time_cases, prepare_ours, SPEED_CASES, count))
+    for index, case in enumerate(SPEED_CASES):
+        alone, shared = (max(turn[index].rate for turn in turns[count]) for count in (1, 2))
+        print(f"  {case!s:20} {shared / 1e9:8.2f} G cells/s => {shared / alone:.2f}× one thread")
 
 
 def report_memory() -> None:

@@ -16,16 +16,20 @@ import torch
 from benchmarks.repair import report
 from benchmarks.repair.cells import BUDGETS, DISTORTIONS, METHODS, Cell, applies, budget_of
 from benchmarks.repair.hopeless import CASES, Hopeless
+from benchmarks.repair.logs import LOGGED_TASKS, LOGS, Logged
 from benchmarks.repair.tasks import TASKS, Bench
 
 RESULTS = Path(__file__).parents[1] / "results"
-SUITES = ("main", "hopeless", "baselines", "curve")
+SUITES = ("main", "hopeless", "logs", "baselines", "curve")
 
 
-def cases(suite: str, task: str, seeds: list[int]) -> Iterator[Cell | Hopeless]:
+def cases(suite: str, task: str, seeds: list[int]) -> Iterator[Cell | Hopeless | Logged]:
     distortions = [name for name in DISTORTIONS if applies(task, name)]
     if suite == "hopeless":
         yield from (case for case in CASES if case.task == task)
+    elif suite == "logs":
+        for log, seed in product(LOGS * (task in LOGGED_TASKS), seeds):
+            yield Logged(task, log, seed)
     elif suite == "curve":
         for name, steps, seed in product(("wiring", "dense"), BUDGETS, seeds):
             yield Cell(task, name, seed, "auto", steps)

@@ -16,7 +16,8 @@ from tail_dist.rollout.runner import Role, Runner
 DISTORTIONS = ("wiring", "dense", "noisy", "heavier", "joints")
 METHODS = ("auto", "tail", "coral", "none")
 BUDGETS = (250, 500, 1000, 2000, 5000)
-BASELINE_EPISODES = 20
+LEAST_EPISODES = 20
+"""Evaluation resets for the baselines and the curve."""
 
 
 def budget_of(distortion: str) -> int:
@@ -56,11 +57,11 @@ class Cell:
         elif self.method != "none":
             outcome, row = bench.adapt(make_target, self.steps, self.seed, self.method)
             undo = outcome.undo
-        episodes = None if self.method == "auto" else BASELINE_EPISODES
+        is_main = (self.method, self.steps) == ("auto", budget_of(self.distortion))
+        episodes = None if is_main else LEAST_EPISODES
         row["recovery"] = bench.recovery(make_target, undo, physics, episodes)
         if undo is not None:
-            misses = undo.transform(true.forward(bench.states)) - bench.states
-            row["map_error"] = np.sqrt(np.mean((misses / bench.states.std(axis=0)) ** 2))
+            row["map_error"] = bench.map_error(undo, true)
         if self.method == "auto" and self.distortion == "wiring":
             row["miswired"] = miswired(undo, true, np.array(row["steps_off_rest"]) > 0).tolist()
         return row

@@ -11,10 +11,11 @@ from benchmarks.repair.cells import BUDGETS, DISTORTIONS, METHODS, budget_of
 from benchmarks.repair.tasks import TASKS
 
 VERDICTS = ["restored", "unchanged", "partial", "failed"]
+OPTIONAL_KEYS = ("distortion", "breakage", "log", "method", "steps")
 
 
 def line(row: dict) -> str:
-    shown = ("task", "distortion", "breakage", "seed", "method", "steps", "verdict", "target_steps")
+    shown = ("task", *OPTIONAL_KEYS, "seed", "verdict", "target_steps")
     words = [str(row[name]) for name in shown if name in row]
     measures = [
         f"{name} {row[name]:.2f}" for name in ("recovery", "map_error", "seconds") if name in row
@@ -26,7 +27,7 @@ def line(row: dict) -> str:
 
 def write(results: Path) -> None:
     runs = pd.DataFrame([json.loads(path.read_text()) for path in sorted(results.glob("*.json"))])
-    runs = runs.reindex(columns=[*{*runs, "breakage", "miswired", "distortion", "method", "steps"}])
+    runs = runs.reindex(columns=[*{*runs, *OPTIONAL_KEYS, "miswired"}])
     cells = runs[runs.steps == runs.distortion.map(budget_of)]
     auto = cells[cells.method == "auto"]
 
@@ -45,6 +46,9 @@ def write(results: Path) -> None:
         tables[f"Mean {column}"] = by_cell(auto, column, lambda x, n=digits: f"{x.mean():.{n}f}")
     wired = auto.dropna(subset="miswired")
     tables["Runs with a miswired channel"] = by_cell(wired, "miswired", lambda x: sum(map(bool, x)))
+
+    logged = runs.dropna(subset="log").groupby(["log", "task"])
+    tables["From logs"] = logged.agg({"recovery": mean_and_worst, "verdict": _counts})
 
     judged = runs.dropna(subset="verdict")
     bands = pd.cut(
@@ -79,3 +83,7 @@ def _plot(runs: pd.DataFrame) -> Figure:
     figure.axes[0].set_ylabel("recovery: mean and range")
     figure.axes[0].legend(loc="lower right", fontsize=8)
     return figure
+
+
+def _counts(values: pd.Series) -> str:
+    return ", ".join(f"{count} {name}" for name, count in values.value_counts().items())

@@ -12,7 +12,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 
-from tail_dist.envs.distortions import distort
+from tail_dist.envs.distortions import Truth, distort
 from tail_dist.episodes import Episode
 from tail_dist.maps import UndoMap
 from tail_dist.methods.problem import Outcome, Problem
@@ -129,6 +129,10 @@ class Bench:
         return (adapted - self._random_return) / (
             self._returns[key, episodes] - self._random_return
         )
+
+    def map_error(self, undo: UndoMap, true: Truth) -> float:
+        misses = undo.transform(true.forward(self.states)) - self.states
+        return float(np.sqrt(np.mean((misses / self.states.std(axis=0)) ** 2)))
 
     def run(self, make_env: MakeEnv, undo: UndoMap | None, episodes: int) -> list[Episode]:
         requests = [EpisodeRequest(Drive(0, undo), self.horizon, seed) for seed in range(episodes)]

@@ -61,8 +61,8 @@ class VectorUndoDistortion(gym.vector.VectorWrapper):
     def reset(
         self, *, seed: int | list[int] | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        observations, info = super().reset(seed=seed, options=options)
-        return self.undo(observations), info
+        first: tuple[Any, dict[str, Any]] = super().reset(seed=seed, options=options)
+        return self.undo(first[0]), first[1]
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         if self.undo.action_map is not None:

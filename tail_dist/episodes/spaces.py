@@ -1,5 +1,6 @@
 """Observation and action spaces, described with NumPy alone so that maps load anywhere."""
 
+import dataclasses
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -106,6 +107,8 @@ class ActionSpec:
     start: int = 0
     low: tuple[float, ...] = ()
     high: tuple[float, ...] = ()
+    shape: tuple[int, ...] | None = dataclasses.field(default=None, compare=False)
+    """That of a live environment's Box. A recording's actions are flat."""
 
     @property
     def is_discrete(self) -> bool:

@@ -229,7 +229,9 @@ class _Run:
         }
         folder.write(RESULT, details)
         policies = self.policies if outcome.learned_policy is None else [outcome.learned_policy]
-        adapted = [AdaptedPolicy(policy, outcome.undo, config.seed) for policy in policies]
+        shapes = (side.actions.shape for side in (self.target, self.source))
+        shape = next((each for each in shapes if each is not None), None)
+        adapted = [AdaptedPolicy(policy, outcome.undo, config.seed, shape) for policy in policies]
         return Result(
             outcome.verdict,
             self.ledger.spent,

@@ -78,7 +78,7 @@ class Trials:
         return episodes
 
     def _ask(self, behaviours: Sequence[Script | Drive], length: int) -> list[Episode]:
-        """The episodes that took a step. A fault may have cost steps, so look at the budget anew."""
+        """The episodes that took a step. A fault may have cost steps, so reread the budget."""
         target = self.problem.target
         length = min(length, target.steps_left() // len(behaviours))
         if length < 1:

@@ -12,8 +12,15 @@ from tail_dist.policies.protocol import Policy
 class AdaptedPolicy:
     """A frozen policy behind an undo map. It takes the target's observations as they come."""
 
-    def __init__(self, policy: Policy, undo: UndoMap, seed: int | None = None) -> None:
-        self.policy, self.undo = policy, undo
+    def __init__(
+        self,
+        policy: Policy,
+        undo: UndoMap,
+        seed: int | None = None,
+        action_shape: tuple[int, ...] | None = None,
+    ) -> None:
+        """`action_shape` is that of the target's Box. Without it, actions are flat."""
+        self.policy, self.undo, self._action_shape = policy, undo, action_shape
         self._rng = np.random.default_rng(seed)
 
     def predict(
@@ -37,4 +44,6 @@ class AdaptedPolicy:
         seen = self.undo.transform(np.atleast_2d(channels))
         actions, state = self.policy.act(seen, state, None if deterministic else self._rng)
         actions = self.undo.action(actions)
+        if self._action_shape is not None:
+            actions = actions.reshape(len(actions), *self._action_shape)
         return actions.squeeze(axis=0) if channels.ndim == 1 else actions, state

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
 from itertools import groupby
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
@@ -201,7 +201,7 @@ class _Lane:
             observation, reward, terminated, truncated, _ = self.env.step(sent)
         self.observations.append(self._checked(observation, step))
         self.actions.append(action)
-        self.rewards.append(np.nan if reward is None else reward)
+        self.rewards.append(np.nan if reward is None else cast(float, reward))
         self.terminated, self.truncated = bool(terminated), bool(truncated)
 
     def _checked(self, observation: Any, step: int) -> np.ndarray:

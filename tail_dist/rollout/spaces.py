@@ -30,7 +30,6 @@ def action_spec(space: gym.Space) -> ActionSpec:
     if isinstance(space, gym.spaces.Discrete):
         return ActionSpec(choices=int(space.n), start=int(space.start))
     if isinstance(space, gym.spaces.Box):
-        return ActionSpec(
-            low=tuple(space.low.ravel().tolist()), high=tuple(space.high.ravel().tolist())
-        )
+        low, high = (tuple(bound.ravel().tolist()) for bound in (space.low, space.high))
+        return ActionSpec(low=low, high=high, shape=space.shape)
     raise InputError(f"Actions must be Discrete or a Box, not {space}.")

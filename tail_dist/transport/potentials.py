@@ -38,10 +38,10 @@ def perceptron(
     sizes: Sequence[int], activation: type[nn.Module], generator: torch.Generator
 ) -> nn.Sequential:
     """Linear layers with `activation` between them. It leaves torch's global seed alone."""
-    network = nn.Sequential()
+    layers: list[nn.Module] = []
     for inputs, outputs in pairwise(sizes):
         layer = nn.utils.skip_init(nn.Linear, inputs, outputs)
         for values in layer.parameters():
             nn.init.uniform_(values, -(inputs**-0.5), inputs**-0.5, generator)
-        network.extend([layer, activation()])
-    return network[:-1]
+        layers += [layer, activation()]
+    return nn.Sequential(*layers[:-1])

@@ -33,9 +33,11 @@ class Explanation:
 
     def text(self) -> str:
         lines = ["- " + change.text.replace("\n", "\n    ") for change in self.changes]
-        if all(change.kind == "undetermined" for change in self.changes):
+        if not self.changes:
             nearness = "" if self.is_identity else "close to "
-            return "\n".join([f"No change was found: the map is {nearness}the identity.", *lines])
+            return f"No change was found: the map is {nearness}the identity."
+        if all(change.kind == "undetermined" for change in self.changes):
+            return "\n".join(["No change was found where the data could tell.", *lines])
         if self.unchanged and any(change.channels for change in self.changes):
             lines.append("No change was found in the other channels.")
         return "\n".join(["What changed in the target:", *lines])

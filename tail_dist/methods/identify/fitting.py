@@ -54,8 +54,12 @@ class Candidate:
         free[rows] = new.weight != 0
         return replace(self, affine=AffineMap(weight, bias), free=free)
 
+    def as_felt(self, steps: Transitions) -> Transitions:
+        """The steps with each action as strong as the target makes it."""
+        return steps if self.gains is None else replace(steps, actions=steps.actions * self.gains)
+
     def surprise(self, model: Dynamics, steps: Transitions) -> float:
-        return surprise(model, self.affine, steps, self.gains)
+        return surprise(model, self.affine, self.as_felt(steps))
 
 
 def simplest_form(affine: AffineMap) -> AffineMap | ChannelMap:
@@ -139,7 +143,7 @@ class System:
 
     def linearise(self, candidate: Candidate) -> Linearisation:
         model, smooth = self.model, len(self.smooth)
-        read = mapped(model, candidate.affine, self.steps, candidate.gains)
+        read = mapped(model, candidate.affine, candidate.as_felt(self.steps))
         prediction, jacobian = model(read), model.jacobian(read)
         # An input that moves no prediction by its own error is inert: its slopes are ripple.
         expected = (prediction.learned_scale + model.floor)[..., None]

@@ -32,7 +32,7 @@ def with_flags(model: Dynamics, steps: Transitions, candidate: Candidate) -> Can
     if candidate.free is None:
         switches = _switching_directions(steps, logits)
     else:
-        switches = _switching_channels(steps, ~candidate.affine.weight.any(axis=0))
+        switches = _switching_channels(steps, np.count_nonzero(candidate.affine.weight, 0) == 0)
     if not switches:
         return candidate
     # Each switch may be a flag either way up.

@@ -29,6 +29,7 @@ class Identifier:
         self._lead: Lead | None = None
         self._network: NeuralMap | None = None
         self._networks_left = 3
+        self._first: list[Episode] = []
 
     def estimate(
         self, episodes: Sequence[Episode], *, afresh: bool = False, may_bend: bool = False
@@ -58,16 +59,20 @@ class Identifier:
         unexplained = strain(model, chosen.affine, ladder.held_out)
         if may_bend and self._networks_left and unexplained > BENT:
             steps = Transitions.of(self._lead.reading(episodes), self.source.actions)
-            if self._network or misses_persist(model, chosen.affine, steps):
-                self._bend(ladder, chosen.affine, unexplained)
+            # A network would take weaker motors for a bend, so what the gains explain is none.
+            felt = strain(model, chosen.affine, chosen.as_felt(ladder.held_out))
+            if felt > BENT and (self._network or misses_persist(model, chosen.affine, steps)):
+                self._bend(ladder, chosen.affine, min(felt, unexplained))
         if self._network is not None:
             unexplained = strain(model, self._network, ladder.held_out)
             return Estimate(self._network, self._lead.reading, unexplained)
-        errors = uncertainty(self.source, ladder.steps, chosen)
+        self._first = self._first or list(episodes)
+        unsteered = Transitions.of(self._lead.reading(self._first), self.source.actions)
+        errors = uncertainty(self.source, ladder.steps, unsteered, chosen)
         return Estimate(chosen.transform, self._lead.reading, unexplained, errors)
 
     def _bend(self, ladder: Ladder, affine: AffineMap, affine_strain: float) -> None:
-        """Fit a network. It can hide a little of any fault, so it has to remove much of this one."""
+        """Fit a network. It can hide a little of any fault, so it must remove much of this one."""
         model = self.source.dynamics
         network = fit_network(model, ladder.train, ladder.held_out, self._network or affine)
         if network and strain(model, network, ladder.held_out) < 0.7 * affine_strain:

@@ -106,7 +106,7 @@ class Ladder:
         copies, distances = self._nearest_copies(candidate)
         bent = 0.1 * (strain(model, candidate.affine, self.held_out) > 0.05)
         errors = standard_errors(self.source, self.train, candidate).value.clip(max=0.1)
-        reach = distances / (NEAR + bent + 3 * errors)
+        reach = self._beyond_chance(candidate, copies) / (NEAR + bent + 3 * errors)
         # One channel of many can be near a copy by chance. Only a pattern is worth a bold guess.
         if np.mean(reach < 1) < 0.3:
             reach = distances / (NEAR / 3)
@@ -117,7 +117,11 @@ class Ladder:
             for attempt in self._with_copies(candidate, copies, np.array(rows))
             if self.suffices(fit(model, self.train, attempt, 3), candidate, 0.25)
         )
-        simple = fit(model, self.steps, next(attempts, candidate), 5)
+        if (negligible := distances < NEAR / 3).any():
+            otherwise = self._with_copies(candidate, copies, negligible)[-1]
+        else:
+            otherwise = candidate
+        simple = fit(model, self.steps, next(attempts, otherwise), 5)
         # A channel that has not moved, and reads what it should, is presumed healthy.
         idle = np.flatnonzero(~moving(simple.affine(seen)) & (distances < NEAR))
         return _frozen(simple, idle, copies)
@@ -134,6 +138,19 @@ class Ladder:
         copies = AffineMap(np.eye(seen.shape[1])[index] * sign[:, None], np.zeros(len(weight)))
         distances = np.sqrt(np.mean((copies(seen) - outputs) ** 2, axis=0)) / self.source.spread[1]
         return copies, distances
+
+    def _beyond_chance(self, candidate: Candidate, copies: AffineMap) -> np.ndarray:
+        """Each row's distance from its copy, less the offset that a few resets could fake.
+
+        Only resets fix the zero of a position that the dynamics ignore.
+        """
+        model, seen = self.source.dynamics, self.steps.observations
+        difference = (copies(seen) - candidate.affine(seen)) / self.source.spread[1]
+        scatter = np.zeros(len(model.mean))
+        scatter[model.smooth] = model.first_deviation * model.deviation[model.smooth]
+        chance = 3 * scatter / self.source.spread[1] / np.sqrt(len(self.steps.firsts))
+        offset = np.abs(difference.mean(axis=0)) - chance.clip(max=0.3)
+        return np.hypot(difference.std(axis=0), offset.clip(min=0))
 
     def _with_copies(
         self, candidate: Candidate, copies: AffineMap, rows: np.ndarray

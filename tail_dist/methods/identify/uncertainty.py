@@ -1,5 +1,6 @@
 """Standard errors of a fitted affine map."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -7,10 +8,11 @@ import torch
 
 from tail_dist.maps import AffineMap, ChannelMap
 from tail_dist.methods.identify.estimate import UNDETERMINED, Uncertainty
-from tail_dist.methods.identify.fitting import Candidate, System
+from tail_dist.methods.identify.fitting import Candidate, System, fit
 from tail_dist.methods.identify.flags import ambiguous_flags
 from tail_dist.methods.identify.frames import Frame
 from tail_dist.methods.identify.wiring import doubt, moves
+from tail_dist.methods.source.dynamics import Dynamics
 from tail_dist.methods.source.knowledge import Source
 from tail_dist.methods.source.transitions import Transitions
 
@@ -18,11 +20,16 @@ STRETCH = 25
 """Errors are taken to be independent between stretches of this many steps, and no fewer."""
 
 
-def uncertainty(source: Source, steps: Transitions, candidate: Candidate) -> Uncertainty:
-    """Errors of estimation, directions that never moved, and rival wirings."""
+def uncertainty(
+    source: Source, steps: Transitions, unsteered: Transitions, candidate: Candidate
+) -> Uncertainty:
+    """Errors of estimation, directions that never moved, and rival wirings.
+
+    `unsteered` holds the steps that were taken before there was a map.
+    """
     errors = standard_errors(source, steps, candidate)
     unseen = out_of_reach(source, candidate.affine, steps.observations)
-    rivals = _rivals(source, steps, candidate)
+    rivals = _rivals(source, steps, unsteered, candidate)
     return replace(errors, value=np.hypot(errors.value, unseen), rivals=rivals)
 
 
@@ -66,7 +73,9 @@ def out_of_reach(source: Source, affine: AffineMap, seen: np.ndarray) -> np.ndar
     return np.sqrt(np.mean(rest**2, axis=0))
 
 
-def _rivals(source: Source, steps: Transitions, candidate: Candidate) -> tuple[AffineMap, ...]:
+def _rivals(
+    source: Source, steps: Transitions, unsteered: Transitions, candidate: Candidate
+) -> tuple[AffineMap, ...]:
     """Other signs and partners that fit as well. A channel left as it was needs no such proof."""
     model, wiring = source.dynamics, candidate.transform
     size, flags = len(model.mean), model.flags.numpy()
@@ -78,12 +87,13 @@ def _rivals(source: Source, steps: Transitions, candidate: Candidate) -> tuple[A
     untouched = wiring.untouched if isinstance(wiring, ChannelMap) else np.zeros(size, dtype=bool)
     doubts = ambiguous_flags(model, steps, candidate)
     if isinstance(wiring, ChannelMap) and not untouched.all():
-        sample = steps.thinned(800)
-        bar = candidate.surprise(model, sample) + doubt(model, sample)
+        # A policy heads for the goal that its map claims, and the model knows such steps best.
+        # So they can flatter a wrong map, and the steps from before the map must agree.
+        tests = [_fits_as_well(model, each.thinned(600), candidate) for each in (steps, unsteered)]
         for rows, move in moves(model, steps, candidate):
             # A duplicate of a channel is as good as the channel.
-            change = (move.affine(sample.after) - wiring(sample.after)) / unit
-            if change.std(axis=0).max() > UNDETERMINED and move.surprise(model, sample) < bar:
+            change = (move.affine(steps.after) - wiring(steps.after)) / unit
+            if change.std(axis=0).max() > UNDETERMINED and any(each(move) for each in tests):
                 doubts.append(rows)
 
     def exchange(rows: list[int]) -> AffineMap:
@@ -94,3 +104,18 @@ def _rivals(source: Source, steps: Transitions, candidate: Candidate) -> tuple[A
         return AffineMap(weight, middle - weight @ middle)
 
     return tuple(exchange(rows) for rows in doubts if not untouched[rows].all())
+
+
+def _fits_as_well(
+    model: Dynamics, steps: Transitions, best: Candidate
+) -> Callable[[Candidate], bool]:
+    bar = best.surprise(model, steps) + doubt(model, steps)
+
+    def test(rival: Candidate) -> bool:
+        # The best map is tuned to the model's own flaws, so a near rival gets the same chance.
+        excess = rival.surprise(model, steps) - bar
+        if 0 < excess < 3 * doubt(model, steps):
+            return fit(model, steps, rival, 3).surprise(model, steps) < bar
+        return excess <= 0
+
+    return test

@@ -113,7 +113,7 @@ class Dynamics(nn.Module):
             "flags": np.flatnonzero(counts == 2),
             "sparse": np.flatnonzero((counts > 2) & rests),
             "rest": np.array([each[at.argmax()] for each, at in zip(levels, visits, strict=True)]),
-            "spacing": np.float32(spacing / deviation)[smooth],
+            "spacing": np.float32((spacing / deviation)[smooth]),
             "linear": np.float32(linear),
             "decorrelate": np.float32(_decorrelation(after - before - inputs @ linear)),
             "first_mean": np.float32(firsts.mean(axis=0)),
@@ -196,10 +196,12 @@ class Dynamics(nn.Module):
             values = raw * gate
             slopes.append(gate + values * (1 - gate))
 
+        weights = [layer.get_parameter("weight") for layer in self.hidden]
+
         def backwards(*slopes: Tensor) -> Tensor:
             chain = self.head.weight[: len(self.smooth)]
-            for layer, slope in zip(reversed(self.hidden), reversed(slopes), strict=True):
-                chain = (chain * slope[:, None]) @ layer.weight
+            for weight, slope in zip(reversed(weights), reversed(slopes), strict=True):
+                chain = (chain * slope[:, None]) @ weight
             return chain[..., : len(self.linear) - 1]
 
         # In pieces that stay in the processor's cache, which is several times faster.

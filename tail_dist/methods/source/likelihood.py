@@ -62,16 +62,8 @@ def start_errors(model: Dynamics, firsts: Tensor) -> Errors:
     return Errors.covered(firsts - model.first_mean, model.first_deviation + PRECISION)
 
 
-def mapped(
-    model: Dynamics, transform: Transform, steps: Transitions, gains: np.ndarray | None = None
-) -> Steps:
-    """Target steps behind a map, with each action as strong as `gains` says."""
-    actions = steps.actions if gains is None else steps.actions * gains
-    return model.read(
-        replace(
-            steps, before=transform(steps.before), actions=actions, after=transform(steps.after)
-        )
-    )
+def mapped(model: Dynamics, transform: Transform, steps: Transitions) -> Steps:
+    return model.read(replace(steps, before=transform(steps.before), after=transform(steps.after)))
 
 
 def strain(model: Dynamics, transform: Transform, steps: Transitions) -> float:
@@ -89,15 +81,13 @@ def misses_persist(model: Dynamics, transform: Transform, steps: Transitions) ->
     return bool((signs[1:] * signs[:-1]).mean(dim=0).max() > 0.4)
 
 
-def surprise(
-    model: Dynamics, affine: AffineMap, steps: Transitions, gains: np.ndarray | None = None
-) -> float:
+def surprise(model: Dynamics, affine: AffineMap, steps: Transitions) -> float:
     """The negative log-likelihood of target steps, in nats a step and channel, less a constant.
 
     The map's volume counts, so squashing the observations does not help. A direction squashed
     to nothing costs what it would if nothing about it could be predicted.
     """
-    read = mapped(model, affine, steps, gains)
+    read = mapped(model, affine, steps)
     after = read.after
     loss = step_errors(model, read).loss.sum()
     loss += start_errors(model, model.states(affine(steps.firsts))).loss.sum()

@@ -9,6 +9,7 @@ import numpy as np
 
 from tail_dist.episodes import Episode
 from tail_dist.maps import Transform
+from tail_dist.methods.identify.frames import moving
 from tail_dist.methods.identify.paired import Pairs
 from tail_dist.methods.source.knowledge import Source
 from tail_dist.methods.source.likelihood import mapped
@@ -50,13 +51,25 @@ def prediction_errors(
 
 def dead_channels(source: Source, episodes: Sequence[Episode]) -> tuple[int, ...]:
     """Channels that stand still in mapped episodes, though they move in nearly all the source's."""
-    still = np.ptp(np.concatenate([each.observations for each in episodes]), axis=0)
+    ranges = np.ptp(np.concatenate([each.observations for each in episodes]), axis=0)
+    still = ranges < 1e-3 * source.spread[1]
+    return tuple(np.flatnonzero(still & _always_moving(source, episodes)).tolist())
+
+
+def dead_in_place(source: Source, episodes: Sequence[Episode]) -> tuple[int, ...]:
+    """The same with no map, where too few channels move for any wiring to feed them all."""
+    if not episodes:
+        return ()
+    alive = moving(np.concatenate([each.observations for each in episodes]))
+    needed = _always_moving(source, episodes)
+    return tuple(np.flatnonzero(needed & ~alive).tolist()) if alive.sum() < needed.sum() else ()
+
+
+def _always_moving(source: Source, episodes: Sequence[Episode]) -> np.ndarray:
+    """(channels,) which move in nearly every source episode, within as many steps as these."""
     longest = max(episode.steps for episode in episodes)
-    deviation = source.spread[1]
     moves = [
-        np.ptp(episode.head(longest).observations, axis=0) > 0.05 * deviation
+        np.ptp(episode.head(longest).observations, axis=0) > 0.05 * source.spread[1]
         for episode in source.reference
     ]
-    return tuple(
-        np.flatnonzero((still < 1e-3 * deviation) & (np.mean(moves, axis=0) > 0.9)).tolist()
-    )
+    return np.mean(moves, axis=0) > 0.9

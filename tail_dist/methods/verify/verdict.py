@@ -15,7 +15,7 @@ from tail_dist.methods.source.knowledge import Source
 from tail_dist.methods.verify.assessment import DISTANCE, LENGTH, PREDICTION, Assessment
 from tail_dist.methods.verify.behaviour import Yardstick
 from tail_dist.methods.verify.doubt import episodes_in_doubt
-from tail_dist.methods.verify.physics import dead_channels, prediction_errors
+from tail_dist.methods.verify.physics import dead_channels, dead_in_place, prediction_errors
 from tail_dist.policies.protocol import Policy
 
 Trial = Sequence[Sequence[Episode]]
@@ -128,6 +128,8 @@ class Judge:
         changes = not self.undo_map(estimate).is_identity
         if is_worse and changes and self.nothing is not None and not assessment.is_good:
             estimate, assessment = Estimate(self.nothing), assessment.abandoned()
+        if not (assessment.is_good or assessment.findings.dead or self.nothing is None):
+            assessment = self._with_still_channels(assessment, held_out)
         return Outcome(
             self.undo_map(estimate),
             assessment.verdict,
@@ -137,6 +139,21 @@ class Judge:
             learned,
             self.source.reference[:100],
             held_out,
+        )
+
+    def _with_still_channels(self, assessment: Assessment, seen: Sequence[Episode]) -> Assessment:
+        """A poor map can fill dead channels with guesses, so look at the target's own too."""
+        if not (dead := dead_in_place(self.source, seen)):
+            return assessment
+        reasons = (self._dead(dead), *assessment.reasons)
+        return replace(
+            assessment, reasons=reasons, findings=replace(assessment.findings, dead=dead)
+        )
+
+    def _dead(self, channels: Sequence[int]) -> str:
+        return (
+            f"Nothing in the target carries {self._channels(channels)}. No map can bring that "
+            "back: check the sensors."
         )
 
     def _behaviour(self, mapped: Trial, tight: bool) -> tuple[float, list[str]]:
@@ -181,10 +198,7 @@ class Judge:
             prediction_errors(self.source, read, estimate.transform, self.nothing) if read else {}
         )
         if findings.dead:
-            faults.append(
-                f"Nothing in the target carries {self._channels(findings.dead)}. No map can bring "
-                "that back: check the sensors."
-            )
+            faults.append(self._dead(findings.dead))
         if findings.delay:
             faults.append(
                 f"The target's observations arrive {findings.delay} step(s) late, which no map can "
