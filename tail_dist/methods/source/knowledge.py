@@ -164,7 +164,20 @@ class Source:
             share = steps // len(self.problem.policies)
             episodes += self._shaken_episodes(policy, 0.4, 200, share // 4, rng)
             episodes += self._shaken_episodes(policy, 0.1, 600, share // 2, rng)
+        if log := [each for each in self.problem.target.recorded if each.steps]:
+            episodes += self._replayed_episodes(log, steps // 2, rng)
         return episodes
+
+    def _replayed_episodes(
+        self, log: Sequence[Episode], steps: int, rng: np.random.Generator
+    ) -> list[Episode]:
+        """A failing policy holds the robot in corners that only its own actions lead to."""
+
+        def request() -> EpisodeRequest:
+            actions = log[rng.integers(len(log))].actions[: self.problem.horizon]
+            return EpisodeRequest.draw(Script(actions), len(actions), rng)
+
+        return self._gather(request, steps)
 
     def _shaken_episodes(
         self, policy: int, most: float, length: int, steps: int, rng: np.random.Generator
