@@ -19,6 +19,8 @@ from tail_dist.methods.verify.verdict import PARTLY, Judge, Trial, flat
 
 SETTLED = 0.03
 """A map that new steps move by less than this many deviations needs no more of them."""
+FITFUL = 0.15
+"""The share of channels that may still jump in a map that works: each rare event moves one."""
 ROUND_STEPS = 600
 MOST_ROUNDS = 8
 LEAST_STEPS = 8
@@ -86,7 +88,8 @@ class _Run:
         first = self.identifier.estimate([each.head(max(1, each.steps * 3 // 4)) for each in log])
         lost = not self.judge.explains(first, log)
         estimate = self.identifier.estimate(log, afresh=lost, may_bend=True)
-        assessment = self.judge.assess_log(estimate, log, self._drift(first, estimate, log))
+        drift = _overall(self._drifts(first, estimate, log))
+        assessment = self.judge.assess_log(estimate, log, drift)
         self.problem.reporter.metrics(assessment.metrics, self.judge.undo_map(estimate))
         outcome = self._outcome(estimate, assessment, log[:100], None)
         if assessment.is_good and not assessment.findings.undetermined:
@@ -138,12 +141,12 @@ class _Run:
         is_lost = previous is not None and previous.assessment.gap > PARTLY / 2
         afresh, self._has_searched_again = is_lost and not self._has_searched_again, is_lost
         refit = self.identifier.estimate(self.episodes, afresh=afresh, may_bend=True)
-        drift = self._drift(fitted, refit, flat(trial))
-        is_settled = drift < SETTLED and refit.has_form_of(fitted)
+        drifts = self._drifts(fitted, refit, flat(trial))
+        is_settled = _overall(drifts) < SETTLED and refit.has_form_of(fitted)
         chosen = replace(refit, transform=tried.transform) if is_settled else refit
         if is_settled and previous and previous.is_settled and tried is previous.chosen:
             trial = [[*old, *new] for old, new in zip(previous.trial, trial, strict=True)]
-        assessment = self.judge.assess(chosen, trial, drift)
+        assessment = self.judge.assess(chosen, trial, _overall(drifts, FITFUL))
         self.problem.reporter.metrics(assessment.metrics, self.judge.undo_map(chosen))
         return _Round(chosen if tried is fitted else refit, chosen, trial, assessment, is_settled)
 
@@ -158,14 +161,13 @@ class _Run:
         in_doubt = np.setdiff1d(last.chosen.undetermined, last.chosen.unfed)
         return (last.is_settled and not len(in_doubt)) or left < self._episode_steps
 
-    def _drift(self, old: Estimate, new: Estimate, episodes: Sequence[Episode]) -> float:
-        """How far the map moved, in deviations, over the channels that both maps feed."""
+    def _drifts(self, old: Estimate, new: Estimate, episodes: Sequence[Episode]) -> np.ndarray:
+        """How far the map moved, in deviations, in each channel that both maps feed."""
         if not episodes:
-            return np.inf
+            return np.array([np.inf])
         seen = np.concatenate([episode.observations for episode in episodes])
         moved = (new.transform(seen) - old.transform(seen)) / self.source.spread[1]
-        moved = np.delete(moved, np.union1d(old.unfed, new.unfed), axis=1)
-        return float(np.sqrt(np.mean(moved**2))) if moved.size else 0.0
+        return np.delete(np.sqrt(np.mean(moved**2, axis=0)), np.union1d(old.unfed, new.unfed))
 
     def _refined(self, rounds: Sequence[_Round]) -> Estimate:
         """TAIL's updates on the last trial but one, kept if the last one says that they helped."""
@@ -206,3 +208,9 @@ class _Run:
         naive: Assessment | None,
     ) -> Outcome:
         return self.judge.outcome(estimate, assessment, held_out, self.learned, naive)
+
+
+def _overall(drifts: np.ndarray, left_out: float = 0.0) -> float:
+    """The root mean square, with a share of the largest left out."""
+    kept = np.sort(drifts)[: len(drifts) - int(left_out * len(drifts))]
+    return float(np.sqrt(np.mean(kept**2))) if len(kept) else 0.0

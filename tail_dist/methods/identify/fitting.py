@@ -80,10 +80,12 @@ def fit(model: Dynamics, steps: Transitions, start: Candidate, iterations: int) 
         from_prior[len(system.rows) :] = torch.tensor(start.gains - 1)
     size = np.inf
     for _ in range(iterations if len(system.rows) else 0):
-        here = system.linearise(current)
-        # The curvature is the costly part, and hardly changes over a small step.
+        # The Jacobian and the curvature are the costly parts, and hardly change over a small step.
         if size > SMALL_STEP:
+            here = system.linearise(current)
             curvature = system.curvature(here)
+        else:
+            here = system.linearise(current, here.jacobian)
         slope = system.slopes(here).sum(dim=0) + system.prior * from_prior
         step = -torch.linalg.solve_ex(curvature, slope)[0]
         size = system.size(step)
@@ -100,6 +102,8 @@ class Linearisation(NamedTuple):
     """The errors at one map, and how they change with it."""
 
     errors: Errors
+    jacobian: Tensor
+    """(steps, smooth, smooth + actions): the model's."""
     by_state: Tensor
     """(steps, smooth, smooth)"""
     by_gain: Tensor
@@ -141,13 +145,16 @@ class System:
             [PRIOR_DEVIATION**-2] * len(self.rows) + [GAIN_DEVIATION**-2] * self.gains
         ).double()
 
-    def linearise(self, candidate: Candidate) -> Linearisation:
+    def linearise(self, candidate: Candidate, jacobian: Tensor | None = None) -> Linearisation:
+        """`jacobian` may be that of a map nearby."""
         model, smooth = self.model, len(self.smooth)
         read = mapped(model, candidate.affine, candidate.as_felt(self.steps))
-        prediction, jacobian = model(read), model.jacobian(read)
-        # An input that moves no prediction by its own error is inert: its slopes are ripple.
-        expected = (prediction.learned_scale + model.floor)[..., None]
-        jacobian *= (jacobian.abs() / expected).mean(dim=0).amax(dim=0) > INERT
+        prediction = model(read)
+        if jacobian is None:
+            jacobian = model.jacobian(read)
+            # An input that moves no prediction by its own error is inert: its slopes are ripple.
+            expected = (prediction.learned_scale + model.floor)[..., None]
+            jacobian *= (jacobian.abs() / expected).mean(dim=0).amax(dim=0) > INERT
         errors = Errors.covered(prediction.error, prediction.scale)
         back = self.back(candidate.affine)
         per_error = torch.linalg.solve(model.decorrelate.T, back)
@@ -156,6 +163,7 @@ class System:
         sent = torch.tensor(self.steps.actions[:, None, : self.gains]).float()
         return Linearisation(
             errors=errors,
+            jacobian=jacobian,
             by_state=jacobian[..., :smooth],
             by_gain=jacobian[..., smooth : smooth + self.gains] * sent,
             # The predicted change stands in for the observed one, which carries the error itself.

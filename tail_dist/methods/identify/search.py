@@ -129,7 +129,7 @@ class Search:
     def _unmirrored(self, steps: Transitions, best: Candidate) -> Candidate:
         """A position and its speed, both negated, agree with each other: try the mirror images."""
         model, smooth = self.model, self.model.smooth.numpy()
-        if len(smooth) > MOST_MIRRORED:
+        if len(smooth) > MOST_MIRRORED or strain(model, best.affine, steps) < RELAXED:
             return best
         pulls = model.linear[: len(smooth)].abs().fill_diagonal_(0)
         middle = model.mean[smooth] + model.deviation[smooth] * model.first_mean

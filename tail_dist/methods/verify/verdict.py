@@ -25,7 +25,7 @@ TOLERATED_GAP = 0.06
 """How far from the source's episodes towards random ones a restored policy may be."""
 TOLERATED_LIFETIME = 0.12
 TOLERATED_PREDICTION_ERROR = 0.3
-TOLERATED_DRIFT = 0.1
+TOLERATED_DRIFT = 0.15
 """How far the trial's steps may move the map, in deviations."""
 TIGHT = 0.06
 """A strain and a drift under which the map and the physics are right to the model's precision."""
