@@ -1,6 +1,7 @@
-"""What a policy call costs, and what an exported policy earns without this package.
+"""What a call of a policy or a map costs, and what an exported policy earns without this package.
 
 python benchmarks/policies.py calls FOLDER_OF_ZOO_POLICIES
+python benchmarks/policies.py map
 python benchmarks/policies.py exported RUN PYTHON
 """
 
@@ -13,6 +14,7 @@ import time
 import timeit
 import warnings
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import gymnasium as gym
@@ -20,7 +22,9 @@ import numpy as np
 
 from tail_dist.config import read_config
 from tail_dist.envs.distortions import truth
-from tail_dist.maps.storage import load_map
+from tail_dist.episodes import ObservationLayout
+from tail_dist.maps import AffineMap, UndoMap
+from tail_dist.maps.storage import load_map, save_map
 from tail_dist.policies.adapted import AdaptedPolicy
 from tail_dist.policies.loading import load_policy
 from tail_dist.rollout.spaces import action_spec, observation_layout
@@ -78,6 +82,27 @@ def calls(folder: Path) -> None:
         print(f"{name:20} {ours:5.1f} µs against {theirs:5.1f} µs: {theirs / ours:.1f}×")
 
 
+def map_calls() -> None:
+    """One observation through a loaded affine map, and through bare NumPy."""
+    rng = np.random.default_rng(0)
+    for size, dtype in product((4, 17, 105), ("float64", "float32")):
+        weight, bias, x = (
+            rng.normal(size=(size, size)),
+            rng.normal(size=size),
+            rng.normal(size=size),
+        )
+        layout = ObservationLayout.vector(size, dtype)
+        with tempfile.TemporaryDirectory() as folder:
+            save_map(UndoMap(AffineMap(weight, bias), layout, layout), Path(folder))
+            undo = load_map(Path(folder))
+        names = {"undo": undo, "W": weight, "b": bias, "x": x.astype(dtype)}
+        ours, bare = (
+            min(timeit.repeat(code, timer=time.process_time, number=5000, globals=names)) * 200
+            for code in ("undo(x)", "W @ x + b")
+        )
+        print(f"{size:3} × {dtype}: {ours:.2f} µs against {bare:.2f} µs: {ours / bare:.1f}×")
+
+
 def exported(run: Path, python: str) -> None:
     """For a run whose target is a Gymnasium id with affine distortions of its observations."""
     config, undo = read_config(run / "config.yaml", []), load_map(run)
@@ -125,8 +150,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("calls").add_argument("folder", type=Path)
+    commands.add_parser("map")
     further = commands.add_parser("exported")
     further.add_argument("run", type=Path)
     further.add_argument("python", help="one with onnxruntime and the task, and no tail-dist")
     arguments = vars(parser.parse_args())
-    {"calls": calls, "exported": exported}[arguments.pop("command")](**arguments)
+    {"calls": calls, "map": map_calls, "exported": exported}[arguments.pop("command")](**arguments)

@@ -83,7 +83,7 @@ class Judge:
                 return self._conclude(estimate, gap, [], {PREDICTION: errors}, findings)
             faults.append(
                 f"{unproven} The map may well be right. To confirm it, record the policy acting "
-                "behind this map, and adapt again with that log added."
+                "behind this map, and adapt again from that log."
             )
         return self._conclude(estimate, gap, faults, {PREDICTION: errors}, findings)
 
