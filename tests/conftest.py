@@ -1,7 +1,6 @@
-"""Every test runs with Ray's and MLflow's reporting off, and leaves no file behind."""
+"""Every test runs with Ray's and MLflow's reporting off, in temporary folders."""
 
 import os
-import tempfile
 from pathlib import Path
 
 import pytest
@@ -18,13 +17,16 @@ POLICIES = os.environ.get("TAIL_DIST_POLICIES") and Path(os.environ["TAIL_DIST_P
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _temporary_home():
+def _temporary_home(tmp_path_factory):
     """One home and cache for the session, so that what is learned about a source is shared."""
-    with tempfile.TemporaryDirectory() as home, pytest.MonkeyPatch.context() as patch:
-        # Without this file, a full Ray head asks the cloud metadata addresses where it is.
-        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        patch.setenv("HOME", home)
-        patch.setenv("XDG_CACHE_HOME", str(Path(home, ".cache")))
+    home, shared = tmp_path_factory.mktemp("home"), tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        shared = shared.parent
+    # Without this file, a full Ray head asks the cloud metadata addresses where it is.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOME", str(home))
+        patch.setenv("XDG_CACHE_HOME", str(shared / "cache"))
         yield
 
 

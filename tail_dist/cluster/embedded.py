@@ -22,6 +22,8 @@ SILENT = {
     # Despite its name, this is what keeps Ray from swapping 127.0.0.1 for the LAN address.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    # Ray's workers would otherwise yield to any busy program, in the middle of a robot's episode.
+    "RAY_worker_niceness": "0",
 }
 LONGEST_TEMPORARY_FOLDER = 20
 """Ray keeps sockets under its folder, and their paths may not exceed about 100 bytes."""

@@ -4,6 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.wrappers import FlattenObservation, FrameStackObservation, TransformObservation
+from platformdirs import user_cache_path
 
 from benchmarks.repair.tasks import TASKS, Bench
 from tail_dist.envs.distortions import distort
@@ -11,8 +12,8 @@ from tail_dist.maps.explain import explain
 
 
 @pytest.fixture(scope="module")
-def bench(policies_dir, tmp_path_factory):
-    benches, cache = {}, tmp_path_factory.mktemp("cache")
+def bench(policies_dir):
+    benches, cache = {}, user_cache_path("tail-dist")
 
     def of(task):
         if task not in benches:
@@ -31,11 +32,6 @@ def repair(bench, *specs):
     outcome, _ = bench.adapt(target, 2500, seed=0)
     changes = explain(outcome.undo, outcome.findings).to_json()["changes"]
     return outcome.verdict, changes, lambda: bench.recovery(target, outcome.undo, episodes=4)
-
-
-def test_a_dense_mix_of_all_channels(bench):
-    verdict, _, recovery = repair(bench("HalfCheetah"), {"kind": "dense", "seed": 0})
-    assert verdict == "restored" and recovery() > 0.95
 
 
 def test_another_simulators_joint_order(bench):

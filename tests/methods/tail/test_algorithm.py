@@ -176,7 +176,8 @@ def test_rewards_are_ignored_unless_they_are_asked_for():
     def learn(rewards, weight):
         problem = problem_of(rotation(30), [HighEntropy()], rewards=rewards, horizon=30)
         settings = TailSettings(reward_weight=weight, episodes=4, critic_steps=1)
-        return run_tail(problem, settings, 1000)[0].transform.weight
+        # A smaller budget would cut every episode short of the goal, and so level the returns.
+        return run_tail(problem, settings, 6500)[0].transform.weight
 
     np.testing.assert_array_equal(learn(True, 0), learn(False, 0))
     assert not np.allclose(learn(True, 1), learn(True, 0))
