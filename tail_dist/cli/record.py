@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tail_dist import load
 from tail_dist.errors import InputError
 
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
     from tail_dist.config import EnvironmentConfig, PolicyConfig
     from tail_dist.episodes import ActionSpec, Episode
+    from tail_dist.maps import UndoMap
     from tail_dist.rollout.requests import Drive, Script
     from tail_dist.rollout.runner import Runner
 
@@ -43,6 +45,10 @@ def record(
         str | None, typer.Option(help="A policy's file or module:attribute.  [default: random]")
     ] = None,
     normalize: Annotated[Path | None, typer.Option(help="The policy's VecNormalize file.")] = None,
+    saved_map: Annotated[
+        str | None,
+        typer.Option("--map", help="A run folder or saved map for the policy to act behind."),
+    ] = None,
     noise: Annotated[
         float | None,
         typer.Option(
@@ -64,8 +70,8 @@ def record(
     """Record episodes of random actions, of a policy with some noise, or of a probe file."""
     if policy and probes:
         raise InputError("Give --policy or --probes, not both.")
-    if not policy and (normalize or noise is not None):
-        raise InputError("--normalize and --noise need --policy.")
+    if not policy and (normalize or saved_map or noise is not None):
+        raise InputError("--normalize, --map and --noise need --policy.")
 
     import numpy as np
 
@@ -82,8 +88,11 @@ def record(
             layout = replace(layout, names=names)
         behaviours: Iterator[Script | Drive] = _random_scripts(runner.actions, episode_steps, rng)
         if policy:
-            loaded = _policy(policy, normalize).load(runner.observations, runner.actions)
-            behaviours = repeat(Drive(loaded, action_noise=USUAL_NOISE if noise is None else noise))
+            undo = _map_for(runner, saved_map) if saved_map else None
+            seen = undo.source if undo else runner.observations
+            loaded = _policy(policy, normalize).load(seen, runner.actions)
+            noise = USUAL_NOISE if noise is None else noise
+            behaviours = repeat(Drive(loaded, undo, action_noise=noise))
         elif probes:
             sequences = read_probes(probes, runner.actions)
             behaviours, steps = map(Script, sequences), steps or sum(map(len, sequences))
@@ -115,6 +124,16 @@ def _policy(text: str, normalize: Path | None) -> "PolicyConfig":
     from tail_dist.config import policy
 
     return policy(text).model_copy(update={"normalize": normalize and normalize.expanduser()})
+
+
+def _map_for(runner: "Runner", path: str) -> "UndoMap":
+    undo = load(path)
+    if undo.target.size != runner.observations.size:
+        raise InputError(
+            f"The map takes {undo.target.size} channels, but the environment gives "
+            f"{runner.observations.size}."
+        )
+    return undo
 
 
 def _random_scripts(

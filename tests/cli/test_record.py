@@ -5,8 +5,11 @@ import numpy as np
 import pytest
 
 from tail_dist.cli.record import record
+from tail_dist.episodes import ObservationLayout
 from tail_dist.episodes.recordings import read_recording, write_probes
 from tail_dist.errors import InputError
+from tail_dist.maps import AffineMap, UndoMap
+from tail_dist.maps.storage import save_map
 
 LOG = Path("log.csv")
 
@@ -43,6 +46,18 @@ def test_a_policy_with_noise_in_a_configs_target():
     record("run.yaml", Path("source.npz"), steps=1, source=True)
     seen = read_recording("source.npz").episodes[0].observations
     assert np.hypot(*seen[0, :2]) == pytest.approx(1)
+
+
+def test_a_policy_behind_a_map_logs_what_the_target_showed():
+    Path("echo_policy.py").write_text("def act(seen):\n    return seen[:, :1]\n")
+    layout = ObservationLayout.vector(3)
+    save_map(UndoMap(AffineMap(-0.5 * np.eye(3), np.zeros(3)), layout, layout), Path("map"))
+    record("Pendulum-v1", LOG, steps=9, policy="echo_policy.py:act", saved_map="map", noise=0)
+    (episode,) = read_recording(LOG).episodes
+    np.testing.assert_allclose(np.hypot(*episode.observations[:, :2].T), 1, rtol=1e-5)
+    np.testing.assert_allclose(episode.actions, -0.5 * episode.observations[:-1, :1], rtol=1e-5)
+    with pytest.raises(InputError, match="takes 3 channels, but the environment gives 4"):
+        record("CartPole-v1", Path("other.csv"), policy="echo_policy.py:act", saved_map="map")
 
 
 def test_a_probe_file_is_played_as_written():
