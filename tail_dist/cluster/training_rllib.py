@@ -17,12 +17,15 @@ from ray.rllib.core.rl_module import RLModule
 from tail_dist.cluster.training_settings import TrainingSettings
 from tail_dist.cluster.training_task import ScaleTask, Task
 from tail_dist.episodes import ActionSpec
+from tail_dist.errors import InputError
 from tail_dist.policies.network import NetworkPolicy, assemble
+from tail_dist.policies.rllib_checkpoint import Saved
 from tail_dist.policies.rllib_mlp import stock_mlp
+from tail_dist.policies.rllib_module import feed_forward
 from tail_dist.policies.seeding import seeded
 
 SAC_WARM_UP = 4_000
-_LAST = "pi.net.mlp.0"
+_FIRST_WEIGHTS = ("actor_encoder.net.mlp.0.weight", "pi_encoder.net.mlp.0.weight", "cnn.0.weight")
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,17 +51,21 @@ class Snapshot:
 
     def policy(self) -> NetworkPolicy:
         parts = stock_mlp(self.module_class, self.arguments, self.weights, self.actions, True)
+        if parts is None:
+            saved = Saved(self.module_class, (), self.arguments, self.weights)
+            parts = feed_forward(saved, self.actions, True)
         assert parts is not None
         return assemble([], *parts)
 
     def tempered(self, temperature: float) -> "Snapshot":
         """The same most likely actions, with logits divided or deviations multiplied."""
-        weight, bias = self.weights[f"{_LAST}.weight"], self.weights[f"{_LAST}.bias"]
+        last = max(name for name in self.weights if name.startswith("pi.net.")).rpartition(".")[0]
+        weight, bias = self.weights[f"{last}.weight"], self.weights[f"{last}.bias"]
         if self.actions.is_discrete:
             weight, bias = weight / temperature, bias / temperature
         else:
             bias = bias + np.repeat([0, np.log(temperature)], self.actions.size)
-        changed = {f"{_LAST}.weight": weight, f"{_LAST}.bias": bias}
+        changed = {f"{last}.weight": weight, f"{last}.bias": bias}
         return replace(self, weights=self.weights | changed)
 
     def save(self, folder: Path) -> None:
@@ -78,6 +85,8 @@ def rounds(task: Task, settings: TrainingSettings) -> Generator[Snapshot, None, 
             super().__init__(task, int(rng.integers(2**31)))
 
     config = _ppo(settings) if settings.regime == "low-entropy" else _sac(settings)
+    if task.is_picture:
+        config = _convolutional(config, task, settings)
     config = (
         config.environment(Environment, disable_env_checking=True)
         .env_runners(num_env_runners=0)
@@ -149,17 +158,31 @@ def _sac(settings: TrainingSettings) -> Any:
     )
 
 
+def _convolutional(config: Any, task: Task, settings: TrainingSettings) -> Any:
+    """A small CNN. Its first layer has no padding, so that it can take in the scaling."""
+    if settings.regime != "low-entropy":
+        raise InputError("A policy that sees images is trained by PPO: set regime=low-entropy.")
+    patch = max(1, min(task.observations.fields[0].shape[:2]) // 10)
+    model = {
+        "conv_filters": [[8, patch, patch, "valid"], [16, 3, 1, "same"]],
+        "head_fcnet_hiddens": [settings.hidden[-1]],
+        "vf_share_layers": True,
+    }
+    return config.rl_module(model_config=model).training(
+        lr=2e-3, num_epochs=4, minibatch_size=125, vf_loss_coeff=0.1, entropy_coeff=0.02
+    )
+
+
 def _snapshot(algorithm: Any, steps: int, task: Task) -> Snapshot:
     snapshot = Snapshot.of(algorithm.get_module(), steps, task.actions)
     weights = snapshot.weights
-    first = next(
-        name.removesuffix(".weight")
-        for name in weights
-        if name.endswith(("actor_encoder.net.mlp.0.weight", "pi_encoder.net.mlp.0.weight"))
-    )
-    centre, radius = task.scaling
-    weights[f"{first}.weight"] = weights[f"{first}.weight"] / radius
-    weights[f"{first}.bias"] = weights[f"{first}.bias"] - weights[f"{first}.weight"] @ centre
+    first = next(name.removesuffix(".weight") for name in weights if name.endswith(_FIRST_WEIGHTS))
+    weight = weights[f"{first}.weight"]
+    # A convolution has further axes after that of its inputs.
+    centre, radius = (each[: weight.shape[1]] for each in task.scaling)
+    weight = weights[f"{first}.weight"] = weight / radius.reshape(-1, *[1] * (weight.ndim - 2))
+    shift = weight.reshape(*weight.shape[:2], -1).sum(axis=2) @ centre
+    weights[f"{first}.bias"] = weights[f"{first}.bias"] - shift
     return snapshot
 
 

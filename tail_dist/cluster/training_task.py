@@ -79,6 +79,13 @@ class Task:
         return done
 
     @cached_property
+    def is_picture(self) -> bool:
+        """Whether observations are (height, width, channels), which RLlib's CNN takes."""
+        field, *others = self.observations.fields
+        is_alone = field.is_image and not others and not field.path
+        return is_alone and len(field.shape) == 3 and field.shape[2] <= field.shape[0]
+
+    @cached_property
     def random_episodes(self) -> list[Episode]:
         episodes = self.run(_Uniform(self.actions), 64)
         if not np.isfinite(returns(episodes)).all():
@@ -89,6 +96,12 @@ class Task:
     def scaling(self) -> tuple[np.ndarray, np.ndarray]:
         """The centre and radius (channels,) that take observations to about [-1, 1]."""
         seen = np.concatenate([episode.observations for episode in self.random_episodes])
+        if self.is_picture:
+            # One pair for each colour, which a convolution can take into its weights.
+            pixels = seen.reshape(-1, self.observations.fields[0].shape[-1]).astype(np.float32)
+            centre = np.median(pixels, axis=0)
+            radius = np.full_like(centre, np.ptp(pixels) / 2 or 1)
+            return np.resize(centre, seen.shape[1]), np.resize(radius, seen.shape[1])
         deviation = np.where(np.ptp(seen, axis=0) > 0, seen.std(axis=0), 1)
         space = self._env.observation_space
         low, high = (
@@ -163,7 +176,7 @@ class Task:
 
 
 class ScaleTask(gym.Env):
-    """The task with flat observations in about [-1, 1], flat actions, and rewards of size 1."""
+    """The task with observations in about [-1, 1], flat actions, and rewards of size 1."""
 
     def __init__(self, task: Task, seed: int) -> None:
         self._task, self._env = task, task.make_env()
@@ -190,11 +203,13 @@ class ScaleTask(gym.Env):
 
     def _scaled(self, observation: Any) -> np.ndarray:
         centre, radius = self._task.scaling
-        return ((self._task.observations.flatten(observation) - centre) / radius).astype(np.float32)
+        scaled = (self._task.observations.flatten(observation) - centre) / radius
+        return scaled.astype(np.float32).reshape(self.observation_space.shape)
 
 
 def flat_spaces(task: Task) -> tuple[gym.Space, gym.Space]:
-    observations = gym.spaces.Box(-np.inf, np.inf, (task.observations.size,))
+    shape = task.observations.fields[0].shape if task.is_picture else (task.observations.size,)
+    observations = gym.spaces.Box(-np.inf, np.inf, shape)
     if task.actions.is_discrete:
         return observations, gym.spaces.Discrete(task.actions.size)
     low, high = (np.array(bound, np.float32) for bound in (task.actions.low, task.actions.high))

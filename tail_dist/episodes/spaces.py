@@ -4,11 +4,15 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from tail_dist.errors import InputError
+
+LEAST_SIDE, LEAST_TABLE_SIDE = 8, 32
+"""The smallest image, and the smallest that is a plain table of floats."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,13 @@ class Field:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def is_image(self) -> bool:
+        """Whether it has two long axes side by side. A table of floats may be a history instead."""
+        is_table = len(self.shape) == 2 and self.dtype != "uint8"
+        longest = max(map(min, pairwise(self.shape[-3:])), default=0)
+        return len(self.shape) <= 4 and longest >= (LEAST_TABLE_SIDE if is_table else LEAST_SIDE)
 
 
 @dataclass(frozen=True)
@@ -49,6 +60,15 @@ class ObservationLayout:
     @cached_property
     def is_dict(self) -> bool:
         return bool(self.fields[0].path)
+
+    @cached_property
+    def has_image(self) -> bool:
+        return any(field.is_image for field in self.fields)
+
+    @cached_property
+    def stored_dtype(self) -> str:
+        """That of its episodes: float64, but an image keeps its own."""
+        return self.fields[0].dtype if self.has_image and not self.fields[1:] else "float64"
 
     def flatten(self, observation: Any) -> np.ndarray:
         """One observation or a batch -> a new float64 array (..., size)."""

@@ -174,7 +174,7 @@ class _Lane:
             channels = drive.undo.transform(channels)
         if drive.sensor_noise is not None:
             channels = channels + drive.sensor_noise * self.rng.standard_normal(len(channels))
-        return channels
+        return np.asarray(channels, dtype=np.float64)
 
     def sent(self, action: np.ndarray) -> np.ndarray:
         """The policy's action as the environment gets it."""
@@ -217,7 +217,13 @@ class _Lane:
             raise InputError(
                 f"The {name}'s observation at step {step} is NaN or infinite in channels {bad}."
             )
-        return channels
+        stored = channels.astype(layout.stored_dtype, copy=False)
+        if stored.dtype.kind != "f" and not np.array_equal(stored, channels):
+            raise InputError(
+                f"The {name}'s frame at step {step} holds values from {channels.min():g} to "
+                f"{channels.max():g}, which its space's {stored.dtype} cannot. Correct the space."
+            )
+        return stored
 
     def episode(self) -> Episode:
         spec = self.runner.actions

@@ -1,0 +1,1 @@
+"""Camera faults on two tasks that are seen as pixels."""

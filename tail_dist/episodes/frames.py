@@ -1,0 +1,106 @@
+"""Observations that are images: where their pixels lie, and which values mean black and white."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tail_dist.episodes.spaces import ObservationLayout
+from tail_dist.errors import InputError
+
+LUMA = np.array([0.299, 0.587, 0.114])
+"""The weights of red, green and blue in the usual grey."""
+REDUCED_SIDE = 10
+
+
+@dataclass(frozen=True)
+class FrameFormat:
+    """Takes flat channels to pictures (..., stack, height, width, colours) in [0, 1], and back."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    colours: int
+    """1 or 3. Any further channels are earlier frames."""
+    channels_first: bool
+    black: float = 0.0
+    white: float = 255.0
+    newest_first: bool = False
+    """Whether the observation's stack runs backwards in time. Pictures always run forwards."""
+
+    @classmethod
+    def of(cls, layout: ObservationLayout) -> "FrameFormat":
+        """For (H, W), (H, W, C), (C, H, W), (T, H, W, C) and (T, C, H, W). Its range is a guess."""
+        field = layout.fields[0]
+        if len(layout.fields) > 1 or not 2 <= len(field.shape) <= 4:
+            shapes = " and ".join(str(each.shape) for each in layout.fields)
+            raise InputError(
+                f"A map for images takes one image or one stack of them, not arrays of {shapes}."
+            )
+        last = field.shape[-3:]
+        channels_first = len(last) == 2 or last[0] < last[2]
+        channels = 1 if len(last) == 2 else last[0 if channels_first else 2]
+        white = 1.0 if np.dtype(field.dtype).kind in "fb" else 255.0
+        return cls(field.shape, field.dtype, 1 if channels % 3 else 3, channels_first, 0.0, white)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """Height and width."""
+        height, width = self.shape[-2:] if self.channels_first else self.shape[-3:-1]
+        return height, width
+
+    @property
+    def stack(self) -> int:
+        return len(self.index)
+
+    @cached_property
+    def index(self) -> np.ndarray:
+        """(stack, height, width, colours) the flat channel that holds each value."""
+        index = np.arange(np.prod(self.shape))
+        if self.channels_first:
+            index = index.reshape(-1, self.colours, *self.size).transpose(0, 2, 3, 1)
+        else:
+            index = index.reshape(-1, *self.size, self.shape[-1] // self.colours, self.colours)
+            index = index.transpose(0, 3, 1, 2, 4).reshape(-1, *self.size, self.colours)
+        return np.ascontiguousarray(index[::-1] if self.newest_first else index)
+
+    def pictures(self, channels: np.ndarray) -> np.ndarray:
+        return self.levels(np.take(channels, self.index, axis=-1))
+
+    def newest(self, channels: np.ndarray) -> np.ndarray:
+        """(..., channels) -> (..., height, width, colours), with the values as they are."""
+        return np.take(channels, self.index[-1], axis=-1)
+
+    def levels(self, values: np.ndarray) -> np.ndarray:
+        """Values -> float32, with black at 0 and white at 1."""
+        levels = values.astype(np.float32)
+        levels -= self.black
+        levels /= self.white - self.black
+        return levels
+
+    def channels(self, pictures: np.ndarray) -> np.ndarray:
+        """The inverse of `pictures`, rounded if the dtype is an integer's."""
+        values = pictures.reshape(*pictures.shape[:-4], self.index.size)
+        values = np.take(values, self.order, axis=-1) * (self.white - self.black) + self.black
+        return values if np.dtype(self.dtype).kind == "f" else np.rint(values)
+
+    @cached_property
+    def order(self) -> np.ndarray:
+        """(channels,) where each flat channel lies among the pictures' values."""
+        return np.argsort(self.index.ravel())
+
+    @cached_property
+    def blocks(self) -> tuple[np.ndarray, np.ndarray]:
+        """Matrices that average the rows, and the columns, down to at most `REDUCED_SIDE`."""
+
+        def averaging(length: int) -> np.ndarray:
+            block = np.arange(length) * min(REDUCED_SIDE, length) // length
+            member = np.equal.outer(np.unique(block), block)
+            return (member / member.sum(axis=1, keepdims=True)).astype(np.float32)
+
+        return averaging(self.size[0]), averaging(self.size[1])
+
+    def reduced(self, channels: np.ndarray) -> np.ndarray:
+        """(N, channels) -> (N, at most 300): the newest frame's mean colour in a grid of blocks."""
+        rows, columns = self.blocks
+        planes = np.moveaxis(self.levels(self.newest(channels)), -1, -3)
+        return (rows @ planes @ columns.T).reshape(len(channels), -1)
