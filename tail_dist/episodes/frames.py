@@ -1,6 +1,6 @@
 """Observations that are images: where their pixels lie, and which values mean black and white."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,7 +15,7 @@ REDUCED_SIDE = 10
 
 @dataclass(frozen=True)
 class FrameFormat:
-    """Takes flat channels to pictures (..., stack, height, width, colours) in [0, 1], and back."""
+    """Takes flat channels to pixels (..., stack, pixels, colours) from 0 to 1, and back."""
 
     shape: tuple[int, ...]
     dtype: str
@@ -25,7 +25,7 @@ class FrameFormat:
     black: float = 0.0
     white: float = 255.0
     newest_first: bool = False
-    """Whether the observation's stack runs backwards in time. Pictures always run forwards."""
+    """Whether the observation's stack runs backwards in time. Pixels always run forwards."""
 
     @classmethod
     def of(cls, layout: ObservationLayout) -> "FrameFormat":
@@ -48,26 +48,38 @@ class FrameFormat:
         height, width = self.shape[-2:] if self.channels_first else self.shape[-3:-1]
         return height, width
 
+    def reshaped(self, size: tuple[int, int], colours: int, channels_first: bool) -> "FrameFormat":
+        """The format for as many frames of another kind."""
+        outer = self.shape[:-3]
+        channels = self.stack * colours // int(np.prod(outer))
+        shape = (*outer, channels, *size) if channels_first else (*outer, *size, channels)
+        shape = size if len(self.shape) == 2 and channels_first else shape
+        return replace(self, shape=shape, colours=colours, channels_first=channels_first)
+
+    @property
+    def is_float(self) -> bool:
+        return np.dtype(self.dtype).kind == "f"
+
     @property
     def stack(self) -> int:
         return len(self.index)
 
     @cached_property
     def index(self) -> np.ndarray:
-        """(stack, height, width, colours) the flat channel that holds each value."""
-        index = np.arange(np.prod(self.shape))
+        """(stack, pixels, colours) the flat channel that holds each value."""
+        index, pixels = np.arange(np.prod(self.shape)), self.size[0] * self.size[1]
         if self.channels_first:
-            index = index.reshape(-1, self.colours, *self.size).transpose(0, 2, 3, 1)
+            index = index.reshape(-1, self.colours, pixels).transpose(0, 2, 1)
         else:
-            index = index.reshape(-1, *self.size, self.shape[-1] // self.colours, self.colours)
-            index = index.transpose(0, 3, 1, 2, 4).reshape(-1, *self.size, self.colours)
+            index = index.reshape(-1, pixels, self.shape[-1] // self.colours, self.colours)
+            index = index.transpose(0, 2, 1, 3).reshape(-1, pixels, self.colours)
         return np.ascontiguousarray(index[::-1] if self.newest_first else index)
 
-    def pictures(self, channels: np.ndarray) -> np.ndarray:
+    def pixels(self, channels: np.ndarray) -> np.ndarray:
         return self.levels(np.take(channels, self.index, axis=-1))
 
     def newest(self, channels: np.ndarray) -> np.ndarray:
-        """(..., channels) -> (..., height, width, colours), with the values as they are."""
+        """(..., channels) -> (..., pixels, colours), with the values as they are."""
         return np.take(channels, self.index[-1], axis=-1)
 
     def levels(self, values: np.ndarray) -> np.ndarray:
@@ -77,15 +89,15 @@ class FrameFormat:
         levels /= self.white - self.black
         return levels
 
-    def channels(self, pictures: np.ndarray) -> np.ndarray:
-        """The inverse of `pictures`, rounded if the dtype is an integer's."""
-        values = pictures.reshape(*pictures.shape[:-4], self.index.size)
+    def channels(self, pixels: np.ndarray) -> np.ndarray:
+        """The inverse of `pixels`, rounded if the dtype is an integer's."""
+        values = pixels.reshape(*pixels.shape[:-3], self.index.size)
         values = np.take(values, self.order, axis=-1) * (self.white - self.black) + self.black
-        return values if np.dtype(self.dtype).kind == "f" else np.rint(values)
+        return values if self.is_float else np.rint(values)
 
     @cached_property
     def order(self) -> np.ndarray:
-        """(channels,) where each flat channel lies among the pictures' values."""
+        """(channels,) where each flat channel lies among the pixels' values."""
         return np.argsort(self.index.ravel())
 
     @cached_property
@@ -102,5 +114,5 @@ class FrameFormat:
     def reduced(self, channels: np.ndarray) -> np.ndarray:
         """(N, channels) -> (N, at most 300): the newest frame's mean colour in a grid of blocks."""
         rows, columns = self.blocks
-        planes = np.moveaxis(self.levels(self.newest(channels)), -1, -3)
+        planes = self.levels(self.newest(channels)).swapaxes(1, 2).reshape(-1, *self.size)
         return (rows @ planes @ columns.T).reshape(len(channels), -1)

@@ -1,9 +1,12 @@
 """A map as a Python file that needs only NumPy."""
 
+import inspect
+
 import numpy as np
 
 from tail_dist.episodes import Field, ObservationLayout
-from tail_dist.maps import ActionMap, AffineMap, ChannelMap, Transform, UndoMap
+from tail_dist.maps import ActionMap, AffineMap, ChannelMap, FrameMap, Transform, UndoMap
+from tail_dist.maps.frames import restore
 from tail_dist.policies.matching import nested, spans
 
 
@@ -29,6 +32,9 @@ def numpy_code(undo: UndoMap) -> str:
 
 def _transform(transform: Transform, undo: UndoMap) -> tuple[list[str], list[str]]:
     """The constants, and the lines that take x to y."""
+    if isinstance(transform, FrameMap):
+        steps = ["y = restore(x.reshape(-1, x.shape[-1]), PLAN).reshape(*x.shape[:-1], -1)"]
+        return _frame_plan(transform), steps
     if isinstance(transform, ChannelMap):
         return _channel_table(transform, undo), ["y = x[..., INDEX] * SCALE + OFFSET"]
     if isinstance(transform, AffineMap):
@@ -40,6 +46,14 @@ def _transform(transform: Transform, undo: UndoMap) -> tuple[list[str], list[str
         is_last = number == len(transform.layers)
         steps.append(f"y = y + {applied}" if is_last else f"x = np.tanh({applied})")
     return constants, steps
+
+
+def _frame_plan(transform: FrameMap) -> list[str]:
+    entries = [
+        f"    {name!r}: np.array({values.tolist()}, {values.dtype.name!r}),"
+        for name, values in transform.plan.items()
+    ]
+    return ["PLAN = {", *entries, "}", "", "", inspect.getsource(restore).rstrip()]
 
 
 def _channel_table(transform: ChannelMap, undo: UndoMap) -> list[str]:

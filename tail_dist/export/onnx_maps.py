@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from tail_dist.episodes import Field
+from tail_dist.export.frames import restored_frames
 from tail_dist.export.graph import Graph
-from tail_dist.maps import ActionMap, AffineMap, ChannelMap, Transform, UndoMap
+from tail_dist.maps import ActionMap, AffineMap, ChannelMap, FrameMap, Transform, UndoMap
 from tail_dist.policies.matching import spans
 from tail_dist.policies.probing import as_dtype
 
@@ -78,6 +79,8 @@ def cast(graph: Graph, values: str, dtype: str, current: str) -> str:
 
 
 def _transformed(graph: Graph, channels: str, transform: Transform, dtype: str) -> str:
+    if isinstance(transform, FrameMap):
+        return graph.cast(restored_frames(graph, channels, transform), dtype)
     if isinstance(transform, ChannelMap):
         scaled = graph(
             "Mul", graph.columns(channels, transform.index), transform.scale.astype(dtype)

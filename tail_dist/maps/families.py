@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tail_dist.maps.frames import FrameMap
+
 
 @dataclass(frozen=True, eq=False)
 class AffineMap:
@@ -64,7 +66,7 @@ class NeuralMap:
         return self.skip(channels) + self.layers[-1](hidden)
 
 
-Transform = ChannelMap | AffineMap | NeuralMap
+Transform = ChannelMap | AffineMap | NeuralMap | FrameMap
 
 
 @dataclass(frozen=True, eq=False)

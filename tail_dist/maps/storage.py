@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
+from tail_dist.episodes import ObservationLayout
 from tail_dist.episodes.stored import atomic_path, check_version, layout_from_json, reading, to_json
 from tail_dist.errors import InputError
 from tail_dist.maps.families import ActionMap, AffineMap, ChannelMap, NeuralMap, Transform
 from tail_dist.maps.findings import Findings
+from tail_dist.maps.frames import FrameMap, frame_arrays, frame_map
 from tail_dist.maps.undo import UndoMap
 
 FORMAT = "tail-dist map"
@@ -61,7 +63,7 @@ def load_map(path: str | Path) -> UndoMap:
         description = _read_description(file)
         arrays = _read_weights(file.parent, description["sha256"])
         source, target = (layout_from_json(description[side]) for side in ("source", "target"))
-        transform = _transform(description["family"], arrays, target.size)
+        transform = _transform(description["family"], arrays, source, target)
         if transform(np.zeros(target.size)).shape != (source.size,):
             raise ValueError(f"its weights do not give the source's {source.size} channels")
         action_map = description["action_map"] and ActionMap(
@@ -124,6 +126,8 @@ def _read_weights(folder: Path, digest: str) -> Arrays:
 
 
 def _transform_arrays(transform: Transform) -> tuple[str, dict[str, np.ndarray]]:
+    if isinstance(transform, FrameMap):
+        return "frames", frame_arrays(transform)
     if isinstance(transform, ChannelMap):
         return "channel", {name: getattr(transform, name) for name in ("index", "scale", "offset")}
     if isinstance(transform, AffineMap):
@@ -138,15 +142,17 @@ def _affine_arrays(affine: AffineMap, prefix: str) -> dict[str, np.ndarray]:
     return {f"{prefix}weight": affine.weight, f"{prefix}bias": affine.bias}
 
 
-def _transform(family: str, arrays: Arrays, inputs: int) -> Transform:
+def _transform(family: str, arrays: Arrays, source: ObservationLayout, target: ObservationLayout) -> Transform:
     def affine(prefix: str) -> AffineMap:
         return AffineMap(arrays[f"{prefix}weight"], arrays[f"{prefix}bias"])
 
     if family == "channel":
-        return ChannelMap(arrays["index"], arrays["scale"], arrays["offset"], inputs)
+        return ChannelMap(arrays["index"], arrays["scale"], arrays["offset"], target.size)
     if family == "affine":
         return affine("")
     if family == "neural":
         depth = sum(name.startswith("layers.") for name in arrays) // 2
         return NeuralMap(affine("skip."), tuple(affine(f"layers.{at}.") for at in range(depth)))
+    if family == "frames":
+        return frame_map(arrays, source.fields[0], target.fields[0])
     raise ValueError(f"it has the unknown family {family!r}")

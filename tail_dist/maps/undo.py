@@ -7,6 +7,7 @@ import numpy as np
 
 from tail_dist.episodes import ObservationLayout
 from tail_dist.maps.families import ActionMap, ChannelMap, Transform
+from tail_dist.maps.frames import FrameMap
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +29,8 @@ class UndoMap:
 
     @property
     def is_identity(self) -> bool:
+        if isinstance(self.transform, FrameMap):
+            return self.transform.is_identity and self.action_map is None
         return (
             isinstance(self.transform, ChannelMap)
             and self.source.size == self.target.size

@@ -6,7 +6,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from tail_dist.envs.distortions import body, invertible, sensors
+from tail_dist.envs.distortions import body, camera, invertible, sensors
 from tail_dist.errors import InputError
 
 
@@ -30,6 +30,7 @@ KINDS: dict[str, Callable[..., gym.Env]] = {
     "permute_actions": body.PermuteActions,
     "joints": _rewire_joints,
     "mass": body.ScaleMass,
+    **camera.KINDS,
 }
 
 

@@ -10,11 +10,13 @@ import numpy as np
 
 from tail_dist.episodes.stored import to_json
 from tail_dist.maps.explain.distortion import Distortion, find_distortion, source_statistics
+from tail_dist.maps.explain.frames import frame_changes
 from tail_dist.maps.explain.mixing import block_change, square_turns
 from tail_dist.maps.explain.order import action_changes, order_changes
 from tail_dist.maps.explain.units import unit_changes
 from tail_dist.maps.explain.wording import Change, Labels, are, labels_of, sentence
 from tail_dist.maps.findings import Findings
+from tail_dist.maps.frames import FrameMap
 from tail_dist.maps.undo import UndoMap
 
 FORMAT = "tail-dist explanation"
@@ -57,7 +59,16 @@ class Explanation:
         return json.loads(to_json(document))
 
 
+class FrameExplanation(Explanation):
+    def text(self) -> str:
+        if not self.changes:
+            return super().text()
+        return f"What changed in the target's frames: {', '.join(c.text for c in self.changes)}."
+
+
 def explain(undo: UndoMap, findings: Findings | None = None) -> Explanation:
+    if isinstance(undo.transform, FrameMap):
+        return FrameExplanation(frame_changes(undo.transform), (), None, None, undo.is_identity)
     findings = findings or Findings()
     size = undo.source.size
     labels = source, target = labels_of(undo)

@@ -1,0 +1,121 @@
+"""From the target's frames so far to the best map for them so far."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tail_dist.episodes import Episode
+from tail_dist.episodes.frames import FrameFormat
+from tail_dist.maps import FrameMap
+from tail_dist.maps.camera import Camera
+from tail_dist.methods.frames.fitting import polished
+from tail_dist.methods.frames.footage import Footage
+from tail_dist.methods.frames.formats import OVERSHOOT, measured
+from tail_dist.methods.frames.occlusion import covered_pixels
+from tail_dist.methods.frames.rehearsal import RoundTrip, changed_actions
+from tail_dist.methods.frames.retouching import retouched
+from tail_dist.methods.frames.search import ROUNDING, Search, covering
+from tail_dist.methods.frames.source import FrameSource
+from tail_dist.methods.identify.estimate import Estimate
+
+HARMLESS = 0.01
+"""The share of changed actions under which a map needs no network."""
+POOR_FIT = 0.1
+"""The unexplained share of what moves, above which the camera may be the wrong one."""
+MOST_CANDIDATES = 24
+MOST_SEARCHES = 3
+
+
+@dataclass(frozen=True, eq=False)
+class FrameEstimate(Estimate):
+    rival_cameras: tuple[Camera, ...] = ()
+    """Those that explain the frames and the steps as well as the map's own."""
+
+
+def unexplained(source: FrameSource, camera: Camera, footage: Footage) -> float:
+    """The share of what moves in the frames that is like nothing in the source."""
+    residuals = source.atlas.residuals(camera, footage.frames)
+    moving = footage.frames[:, camera.view.visible].var(axis=0).sum()
+    return float(min(residuals.var(axis=0).sum() / moving, 1)) if moving > 1e-6 else 0.0
+
+
+class FrameIdentifier:
+    """Keeps its cameras between calls. New steps rule some out, and a map stays until one must."""
+
+    def __init__(self, source: FrameSource, rng: np.random.Generator) -> None:
+        self.source, self.rng = source, rng
+        self._cameras: list[Camera] = []
+        self._map: FrameMap | None = None
+        self._searches = 0
+
+    def paired(self, episodes: Sequence[Episode]) -> None:
+        """Frames are never paired by replaying their actions: tiles match them already."""
+
+    def estimate(
+        self, episodes: Sequence[Episode], *, afresh: bool = False, may_bend: bool = False
+    ) -> Estimate:
+        """`afresh` repeats the search. `may_bend` does too, if the frames are poorly explained."""
+        source = self.source
+        source.problem.reporter.phase("Fitting the camera")
+        form = measured(source.target_format, episodes, OVERSHOOT)
+        footage = Footage(form, episodes, source.format.colours)
+        if self._map is None or self._map.target != form:
+            self._map, afresh = None, True
+        elif self._searches < MOST_SEARCHES and not afresh:
+            afresh = self._strain(self._map, footage) > POOR_FIT * (1 if may_bend else 3)
+        if afresh:
+            self._searches += 1
+            self._cameras = Search(source, footage).run()[:MOST_CANDIDATES]
+        self._cameras = self._unrefuted(self._cameras, footage)
+        self._cameras[0] = best = self._updated(self._cameras[0], footage)
+        if self._map is None or self._map.camera is not best:
+            self._map = self._simplest(self._plain(best, form), footage)
+        strain = self._strain(self._map, footage)
+        return FrameEstimate(self._map, strain=strain, rival_cameras=tuple(self._cameras[1:]))
+
+    def _plain(self, camera: Camera, form: FrameFormat) -> FrameMap:
+        return FrameMap(self.source.format, form, camera, self.source.atlas.background)
+
+    def _unrefuted(self, cameras: list[Camera], footage: Footage) -> list[Camera]:
+        """In the same order, without those whose steps are clearly less like the source's."""
+        if len(cameras) == 1:
+            return cameras
+        motions = self.source.motions
+        surprises = [motions.surprise(self._plain(each, footage.format), footage) for each in cameras]
+        least = min(surprises, key=lambda surprise: surprise.costs.sum())
+        return [each for each, own in zip(cameras, surprises, strict=True) if not least.beats(own)]
+
+    def _updated(self, camera: Camera, footage: Footage) -> Camera:
+        """The same object, unless the new frames show more or call for a clearly better fit."""
+        atlas, shown, old = self.source.atlas, footage.frames, camera.view.covered
+        covered = covered_pixels(self.source, footage, covering(camera, np.zeros_like(old)))
+        if (covered != old).mean() > 0.002:
+            camera = covering(camera, covered)
+        if (misfit := atlas.misfit(camera, shown)) <= ROUNDING:
+            return camera
+        fitted = polished(atlas, camera, shown)
+        return fitted if atlas.misfit(fitted, shown) < 0.6 * misfit else camera
+
+    def _simplest(self, plain: FrameMap, footage: Footage) -> FrameMap:
+        """With a network only where the policy needs one, and does better behind it."""
+        source = self.source
+        if plain.family == "exact":
+            return plain
+        changed = changed_actions(source, RoundTrip(plain, plain.camera))
+        if changed <= HARMLESS:
+            return plain
+        source.problem.reporter.phase("Training a network for what the camera loses")
+        network = retouched(plain, source, footage, int(self.rng.integers(2**31)))
+        helps = changed_actions(source, RoundTrip(network, plain.camera)) < changed
+        return network if helps else plain
+
+    def _strain(self, transform: FrameMap, footage: Footage) -> float:
+        return max(excesses(self.source, transform, footage))
+
+
+def excesses(source: FrameSource, transform: FrameMap, footage: Footage) -> tuple[float, float]:
+    """How much more than in the source's own episodes is unexplained: in frames, and in steps."""
+    frames = unexplained(source, transform.camera, footage)
+    steps = source.motions.surprise(transform, footage).share
+    return frames - source.own_errors[0], steps - source.own_errors[1]
