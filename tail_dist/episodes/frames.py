@@ -10,7 +10,6 @@ from tail_dist.errors import InputError
 
 LUMA = np.array([0.299, 0.587, 0.114])
 """The weights of red, green and blue in the usual grey."""
-REDUCED_SIDE = 10
 
 
 @dataclass(frozen=True)
@@ -99,20 +98,3 @@ class FrameFormat:
     def order(self) -> np.ndarray:
         """(channels,) where each flat channel lies among the pixels' values."""
         return np.argsort(self.index.ravel())
-
-    @cached_property
-    def blocks(self) -> tuple[np.ndarray, np.ndarray]:
-        """Matrices that average the rows, and the columns, down to at most `REDUCED_SIDE`."""
-
-        def averaging(length: int) -> np.ndarray:
-            block = np.arange(length) * min(REDUCED_SIDE, length) // length
-            member = np.equal.outer(np.unique(block), block)
-            return (member / member.sum(axis=1, keepdims=True)).astype(np.float32)
-
-        return averaging(self.size[0]), averaging(self.size[1])
-
-    def reduced(self, channels: np.ndarray) -> np.ndarray:
-        """(N, channels) -> (N, at most 300): the newest frame's mean colour in a grid of blocks."""
-        rows, columns = self.blocks
-        planes = self.levels(self.newest(channels)).swapaxes(1, 2).reshape(-1, *self.size)
-        return (rows @ planes @ columns.T).reshape(len(channels), -1)

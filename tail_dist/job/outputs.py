@@ -46,7 +46,8 @@ def save_figures(folder: RunFolder, outcome: Outcome, scorer: Scorer | None) -> 
         figures["trajectories.png"] = paths_figure(panels, outcome.undo.source.names)
     save_explanation_figures(outcome, folder.path / FIGURES)
     write_figures(folder, figures)
-    return {"Picture": f"{FIGURES}/trajectories.png"} if panels else {"Figures": FIGURES}
+    picture = f"{FIGURES}/{'trajectories' if panels else 'frames'}.png"
+    return {"Picture": picture} if (folder.path / picture).exists() else {"Figures": FIGURES}
 
 
 def write_figures(folder: RunFolder, figures: Mapping[str, "Figure | None"]) -> None:

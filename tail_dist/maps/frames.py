@@ -91,7 +91,9 @@ class FrameMap:
     def shown(self, channels: np.ndarray, camera: Camera | None = None) -> np.ndarray:
         """The source's flat channels -> what the target would show, by this camera or another."""
         pixels = (camera or self.camera)(self.source.pixels(channels))
-        return self.target.channels(np.broadcast_to(pixels, (*pixels.shape[:-1], self.target.colours)))
+        return self.target.channels(
+            np.broadcast_to(pixels, (*pixels.shape[:-1], self.target.colours))
+        )
 
     @property
     def family(self) -> str:
@@ -183,12 +185,20 @@ def frame_map(arrays: Mapping[str, np.ndarray], source: Field, target: Field) ->
         colours, channels_first, newest_first = arrays[f"{side}.order"].tolist()
         black, white = arrays[f"{side}.levels"].tolist()
         return FrameFormat(
-            field.shape, field.dtype, colours, bool(channels_first), black, white, bool(newest_first)
+            field.shape,
+            field.dtype,
+            colours,
+            bool(channels_first),
+            black,
+            white,
+            bool(newest_first),
         )
 
     forms = form("source", source), form("target", target)
     view = View(arrays["view.matrix"], arrays["view.shift"], forms[0].size, arrays["view.covered"])
-    colouring = Colouring(arrays["colour.mix"], arrays["colour.lift"], arrays["colour.gamma"].item())
+    colouring = Colouring(
+        arrays["colour.mix"], arrays["colour.lift"], arrays["colour.gamma"].item()
+    )
     retouch = None
     if "context" in arrays:
         layers = ((arrays[f"layers.{at}.weight"], arrays[f"layers.{at}.bias"]) for at in range(3))

@@ -142,7 +142,9 @@ def _affine_arrays(affine: AffineMap, prefix: str) -> dict[str, np.ndarray]:
     return {f"{prefix}weight": affine.weight, f"{prefix}bias": affine.bias}
 
 
-def _transform(family: str, arrays: Arrays, source: ObservationLayout, target: ObservationLayout) -> Transform:
+def _transform(
+    family: str, arrays: Arrays, source: ObservationLayout, target: ObservationLayout
+) -> Transform:
     def affine(prefix: str) -> AffineMap:
         return AffineMap(arrays[f"{prefix}weight"], arrays[f"{prefix}bias"])
 

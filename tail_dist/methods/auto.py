@@ -8,14 +8,14 @@ import numpy as np
 from tail_dist.episodes import Episode
 from tail_dist.errors import InputError
 from tail_dist.methods.identify.estimate import Estimate
-from tail_dist.methods.identify.identifier import Identifier
 from tail_dist.methods.problem import Outcome
+from tail_dist.methods.senses import identifier_for, judge_for
 from tail_dist.methods.source.knowledge import Source, SourceSettings
 from tail_dist.methods.source.probes import ProbeSettings
 from tail_dist.methods.tail import TailSettings, clone_policy, refine
 from tail_dist.methods.trials import Trials
 from tail_dist.methods.verify.assessment import Assessment
-from tail_dist.methods.verify.verdict import PARTLY, Judge, Trial, flat
+from tail_dist.methods.verify.verdict import PARTLY, Trial, flat
 
 SETTLED = 0.03
 """A map that new steps move by less than this many deviations needs no more of them."""
@@ -56,7 +56,7 @@ class _Run:
             self.problem.reporter.phase("Learning a policy from the demonstrations")
             self.learned = clone_policy(source.domain.recorded, source.actions, self.problem.seed)
         self.rng = np.random.default_rng(self.problem.seed)
-        self.identifier, self.judge = Identifier(source, self.rng), Judge(source)
+        self.identifier, self.judge = identifier_for(source, self.rng), judge_for(source)
         self.trials = Trials(source, self.learned, self.rng)
         self.budget = self.target.steps_left()
         self.episodes: list[Episode] = []
@@ -97,7 +97,8 @@ class _Run:
 
     @property
     def _probe_steps(self) -> int:
-        return max(500, 30 * min(self.problem.source.observations.size, 100))
+        layout = self.problem.source.observations
+        return 500 if layout.has_image else max(500, 30 * min(layout.size, 100))
 
     @property
     def _episode_steps(self) -> int:
@@ -166,7 +167,11 @@ class _Run:
     def _refined(self, rounds: Sequence[_Round]) -> Estimate:
         """TAIL's updates on the last trial but one, kept if the last one says that they helped."""
         last = rounds[-1]
-        if len(rounds) < 2 or last.assessment.gap < 0.03:
+        if (
+            len(rounds) < 2
+            or last.assessment.gap < 0.03
+            or self.source.domain.observations.has_image
+        ):
             return last.chosen
         self.problem.reporter.phase("Refining with TAIL")
         transform = refine(

@@ -8,10 +8,10 @@ import numpy as np
 from tail_dist.methods.auto import AutoSettings, run_auto
 from tail_dist.methods.identify.estimate import Estimate
 from tail_dist.methods.problem import Outcome, Problem
-from tail_dist.methods.source.knowledge import Source
+from tail_dist.methods.senses import judge_for, source_of
 from tail_dist.methods.tail import AdversarialSettings, TailSettings, run_adversarial, run_tail
 from tail_dist.methods.trials import Trials
-from tail_dist.methods.verify.verdict import Judge, flat
+from tail_dist.methods.verify.verdict import flat
 
 
 @dataclass(frozen=True)
@@ -24,11 +24,11 @@ class MethodSettings:
 
 def run_method(problem: Problem, settings: MethodSettings) -> Outcome:
     """The same problem, seed and episodes always give the same outcome."""
-    source = Source(problem, settings.auto.source)
+    source = source_of(problem, settings.auto.source)
     if settings.method == "auto":
         return run_auto(source, settings.auto, settings.tail)
 
-    judge, budget = Judge(source), problem.target.steps_left()
+    judge, budget = judge_for(source), problem.target.steps_left()
     judge.prepare()
     held_back = min(budget // 4, 4 * problem.horizon * max(1, len(problem.policies)))
     if settings.method == "tail":

@@ -11,10 +11,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from tail_dist.episodes import Episode
-from tail_dist.maps import NeuralMap
+from tail_dist.maps import FrameMap, NeuralMap
 from tail_dist.maps.explain.distortion import linear_part, source_statistics
 from tail_dist.maps.explain.wording import Labels, labels_of, printable
 from tail_dist.methods.problem import Outcome
+from tail_dist.report.frame_figures import frames_figure
 
 MOST_LABELS = 60
 """Channels that one axis can name."""
@@ -25,10 +26,17 @@ LINEAR_RANGE = 3
 
 
 def save_explanation_figures(outcome: Outcome, folder: Path) -> list[Path]:
-    """Write map.png and, where there are episodes of both domains, channels.png."""
-    figures = {folder / "map.png": map_figure(outcome)}
-    if outcome.source_episodes and outcome.held_out:
-        figures[folder / "channels.png"] = channels_figure(outcome)
+    """Write map.png and, where there are episodes of both domains, channels.png.
+
+    A map for images has frames.png in the place of both.
+    """
+    has_episodes = outcome.source_episodes and outcome.held_out
+    if isinstance(outcome.undo.transform, FrameMap):
+        figures = {folder / "frames.png": frames_figure(outcome)} if has_episodes else {}
+    else:
+        figures = {folder / "map.png": map_figure(outcome)}
+        if has_episodes:
+            figures[folder / "channels.png"] = channels_figure(outcome)
     folder.mkdir(parents=True, exist_ok=True)
     for path, figure in figures.items():
         figure.savefig(path, dpi=110)

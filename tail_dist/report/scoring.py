@@ -38,7 +38,7 @@ class Score:
     """The paper's measure: the mean of |u(T(s)) − s|² over the source's states."""
     adapted: float
     naive: float
-    """With no map."""
+    """With no map, or NaN where the policy cannot take the target's observations."""
     reference: float
     """Behind the exact inverse, or in the source where the distortion has none."""
     random: float
@@ -91,16 +91,18 @@ class Scorer:
         reference = mean_return(
             self.in_source if self.truth.lossy else self.in_target(self.truth.undo)
         )
+        can_act = self.source.observations.size == self.target.observations.size
+        naive = self.in_target(None) if can_act else []
         return Score(
             (adapted - random) / (reference - random) if reference > random else np.nan,
             **self.errors(undo),
             adapted=adapted,
-            naive=mean_return(self.in_target(None)),
+            naive=mean_return(naive) if naive else np.nan,
             reference=reference,
             random=random,
             source=mean_return(self.in_source),
             adapted_steps=mean_steps(self.in_target(undo)),
-            naive_steps=mean_steps(self.in_target(None)),
+            naive_steps=mean_steps(naive) if naive else np.nan,
             source_steps=mean_steps(self.in_source),
         )
 

@@ -22,7 +22,7 @@ Edit = Callable[[np.ndarray], np.ndarray]
 
 
 class DistortFrames(DistortObservation):
-    """Applies `edit`. It is lossy unless `revert` undoes it. `stored` changes the frames' format."""
+    """Applies `edit`, which is lossy unless `revert` undoes it. `stored` changes the format."""
 
     def __init__(
         self, env: gym.Env, edit: Edit, revert: Edit | None, stored: dict[str, Any] | None = None
@@ -154,7 +154,9 @@ def grey(env: gym.Env, weights: Sequence[float] | None = None, channels: int = 1
     return DistortFrames(env, lambda x: x @ mix, None)
 
 
-def occlude(env: gym.Env, top: int, left: int, height: int, width: int, shade: float = 0) -> gym.Env:
+def occlude(
+    env: gym.Env, top: int, left: int, height: int, width: int, shade: float = 0
+) -> gym.Env:
     """A fixed patch, measured in pixels. Its shade runs from 0, black, to 1."""
     sides = {"top": top, "left": left, "height": height, "width": width}
     top, left, height, width = (arguments.whole_number(sides[name], name) for name in sides)

@@ -87,7 +87,9 @@ def _geometry(view: View) -> Iterator[Change]:
     if np.abs(zoom - 1).max() > LEAST_FACTOR:
         yield Change("zoom", f"scaled × {_few(zoom)}", (), {"factor": zoom})
     ways = ((right, "right", "left"), (down, "down", "up"))
-    moves = [f"{abs(by):.1f} px {a if by > 0 else b}" for by, a, b in ways if abs(by) > LEAST_PIXELS]
+    moves = [
+        f"{abs(by):.1f} px {a if by > 0 else b}" for by, a, b in ways if abs(by) > LEAST_PIXELS
+    ]
     if moves:
         yield Change("shift", f"shifted {listed(moves)}", (), {"right": right, "down": down})
     if view.covered.any():

@@ -81,7 +81,9 @@ def _distances(
 ) -> np.ndarray:
     """(tiles, N, looks) squared distances, less the tiles' own squares."""
     flat = (*looks.shape[:2], -1)
-    return (squares.reshape(flat) @ seen - 2 * (looks.reshape(flat) @ tiles.swapaxes(1, 2))).swapaxes(1, 2)
+    return (
+        squares.reshape(flat) @ seen - 2 * (looks.reshape(flat) @ tiles.swapaxes(1, 2))
+    ).swapaxes(1, 2)
 
 
 def _tiles(size: tuple[int, int]) -> np.ndarray:

@@ -21,23 +21,16 @@ from tail_dist.methods.identify.estimate import Estimate
 
 HARMLESS = 0.01
 """The share of changed actions under which a map needs no network."""
-POOR_FIT = 0.1
-"""The unexplained share of what moves, above which the camera may be the wrong one."""
+POOR_FIT = 0.2
+"""The strain above which the camera may be the wrong one."""
 MOST_CANDIDATES = 24
-MOST_SEARCHES = 3
+MOST_SEARCHES = 2
 
 
 @dataclass(frozen=True, eq=False)
 class FrameEstimate(Estimate):
     rival_cameras: tuple[Camera, ...] = ()
     """Those that explain the frames and the steps as well as the map's own."""
-
-
-def unexplained(source: FrameSource, camera: Camera, footage: Footage) -> float:
-    """The share of what moves in the frames that is like nothing in the source."""
-    residuals = source.atlas.residuals(camera, footage.frames)
-    moving = footage.frames[:, camera.view.visible].var(axis=0).sum()
-    return float(min(residuals.var(axis=0).sum() / moving, 1)) if moving > 1e-6 else 0.0
 
 
 class FrameIdentifier:
@@ -55,7 +48,7 @@ class FrameIdentifier:
     def estimate(
         self, episodes: Sequence[Episode], *, afresh: bool = False, may_bend: bool = False
     ) -> Estimate:
-        """`afresh` repeats the search. `may_bend` does too, if the frames are poorly explained."""
+        """`afresh` repeats the search, as do frames that the camera no longer explains."""
         source = self.source
         source.problem.reporter.phase("Fitting the camera")
         form = measured(source.target_format, episodes, OVERSHOOT)
@@ -63,7 +56,7 @@ class FrameIdentifier:
         if self._map is None or self._map.target != form:
             self._map, afresh = None, True
         elif self._searches < MOST_SEARCHES and not afresh:
-            afresh = self._strain(self._map, footage) > POOR_FIT * (1 if may_bend else 3)
+            afresh = source.strain(self._map, episodes) > POOR_FIT
         if afresh:
             self._searches += 1
             self._cameras = Search(source, footage).run()[:MOST_CANDIDATES]
@@ -71,7 +64,7 @@ class FrameIdentifier:
         self._cameras[0] = best = self._updated(self._cameras[0], footage)
         if self._map is None or self._map.camera is not best:
             self._map = self._simplest(self._plain(best, form), footage)
-        strain = self._strain(self._map, footage)
+        strain = source.strain(self._map, episodes)
         return FrameEstimate(self._map, strain=strain, rival_cameras=tuple(self._cameras[1:]))
 
     def _plain(self, camera: Camera, form: FrameFormat) -> FrameMap:
@@ -82,7 +75,9 @@ class FrameIdentifier:
         if len(cameras) == 1:
             return cameras
         motions = self.source.motions
-        surprises = [motions.surprise(self._plain(each, footage.format), footage) for each in cameras]
+        surprises = [
+            motions.surprise(self._plain(each, footage.format), footage) for each in cameras
+        ]
         least = min(surprises, key=lambda surprise: surprise.costs.sum())
         return [each for each, own in zip(cameras, surprises, strict=True) if not least.beats(own)]
 
@@ -109,13 +104,3 @@ class FrameIdentifier:
         network = retouched(plain, source, footage, int(self.rng.integers(2**31)))
         helps = changed_actions(source, RoundTrip(network, plain.camera)) < changed
         return network if helps else plain
-
-    def _strain(self, transform: FrameMap, footage: Footage) -> float:
-        return max(excesses(self.source, transform, footage))
-
-
-def excesses(source: FrameSource, transform: FrameMap, footage: Footage) -> tuple[float, float]:
-    """How much more than in the source's own episodes is unexplained: in frames, and in steps."""
-    frames = unexplained(source, transform.camera, footage)
-    steps = source.motions.surprise(transform, footage).share
-    return frames - source.own_errors[0], steps - source.own_errors[1]

@@ -1,32 +1,47 @@
 """The verdict on a map for images. The rules are the usual ones, and the measures differ."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import torch
 
 from tail_dist.episodes import Episode
-from tail_dist.maps import FrameMap
+from tail_dist.maps import FrameMap, Transform
 from tail_dist.maps.explain.frames import camera_name
 from tail_dist.maps.findings import Findings
-from tail_dist.methods.frames.footage import Footage
 from tail_dist.methods.frames.identifier import FrameEstimate
 from tail_dist.methods.frames.rehearsal import RoundTrip, changed_actions, rehearsed
 from tail_dist.methods.frames.source import FrameSource
 from tail_dist.methods.identify.estimate import Estimate
+from tail_dist.methods.tail.frames import FrameScaling
 from tail_dist.methods.verify.assessment import Assessment
 from tail_dist.methods.verify.behaviour import Yardstick
-from tail_dist.methods.verify.verdict import (
-    PARTLY,
-    TOLERATED_DRIFT,
-    TOLERATED_PREDICTION_ERROR,
-    Judge,
-    Trial,
-)
+from tail_dist.methods.verify.verdict import Judge, Trial
 
 TOLERATED_CHANGE = 0.05
 """The share of its actions that a policy may change behind the camera and the map."""
 CHANGED = "actions changed"
+
+
+class FrameYardstick(Yardstick):
+    def __init__(self, reference: Sequence[Episode], source: FrameSource) -> None:
+        self._scaling = FrameScaling.of_frames(source.format, source.sample(256))
+        super().__init__(reference, source.random, np.ones(self._scaling.size))
+
+    def _windows(self, episode: Episode) -> tuple[list[np.ndarray], np.ndarray]:
+        features = self._scaling.standardise(torch.tensor(episode.observations)).numpy()
+        return super()._windows(replace(episode, observations=features))
+
+
+@dataclass(frozen=True)
+class _Loss:
+    """What the camera costs the policy even behind the map."""
+
+    changed: float = 0.0
+    gap: float = 0.0
+    faults: tuple[str, ...] = ()
 
 
 class FrameJudge(Judge):
@@ -34,35 +49,88 @@ class FrameJudge(Judge):
 
     def __init__(self, source: FrameSource) -> None:
         super().__init__(source)
-        self._losses: dict[FrameMap, tuple[float, float, list[str]]] = {}
-
-    @cached_property
-    def nothing(self) -> FrameMap | None:
-        ours, theirs = self.source.format, self.source.target_format
-        return FrameMap.identity(ours, theirs.dtype) if ours.shape == theirs.shape else None
+        ours, theirs = source.format, source.target_format
+        self.nothing = FrameMap.identity(ours, theirs.dtype) if ours.shape == theirs.shape else None
+        self._losses: dict[FrameMap, _Loss] = {}
 
     @cached_property
     def yardsticks(self) -> list[Yardstick]:
-        source, reduced = self.source, self.source.format.reduced
-        deviation = np.sqrt(reduced(source.sample(256)).var(axis=0).mean()) or 1.0
-        return [
-            Yardstick(own, source.random, lambda frames: reduced(frames) / deviation)
-            for own in source.behaviour
-        ]
+        return [FrameYardstick(own, self.source) for own in self.source.behaviour]
 
     def prepare(self) -> None:
         self.yardsticks, self.source.own_errors  # noqa: B018
 
-    def _errors(self, estimate: Estimate, episodes: Sequence[Episode]) -> dict[str, float]:
-        """For the share of the frames, or of the steps, that is like nothing in the source."""
-        source, errors = self.source, {"source": max(self.source.own_errors)}
-        for name, transform in (("before", self.nothing), ("after", estimate.transform)):
-            if isinstance(transform, FrameMap):
-                footage = Footage(transform.target, episodes, source.format.colours)
-                errors[name] = errors["source"] + source.strain(transform, footage)
-        return errors
+    def _prediction_errors(
+        self, episodes: Sequence[Episode], after: Transform, before: Transform | None
+    ) -> dict[str, float]:
+        """The share of the frames, or of the steps, that is like nothing in the source."""
+        own = max(self.source.own_errors)
+        return {"source": own} | {
+            name: own + self.source.strain(transform, episodes)
+            for name, transform in (("before", before), ("after", after))
+            if isinstance(transform, FrameMap)
+        }
 
-    def explains(self, estimate: Estimate, episodes: Sequence[Episode]) -> bool:
-        assert isinstance(estimate.transform, FrameMap)
-        footage = Footage(estimate.transform.target, episodes, self.source.format.colours)
-        return self.source.strain(estimate.transform, footage) <= TOLERATED_PREDICTION_ERROR
+    def _dead_channels(self, mapped: Sequence[Episode]) -> tuple[int, ...]:
+        """Covered pixels are part of the camera."""
+        return ()
+
+    def _findings(self, estimate: Estimate, dead: tuple[int, ...]) -> Findings:
+        return Findings()
+
+    def _unproven(self, estimate: Estimate, mapped: Sequence[Episode]) -> str | None:
+        """A camera has few parameters, so a log need not light every pixel as the policy does."""
+        return super()._unproven(estimate, self.source.reference)
+
+    def _behaviour(self, mapped: Trial, tight: bool) -> tuple[float, list[str]]:
+        """Random starts blur the distance, so a policy that wanders shows mostly in the length."""
+        gap, faults = super()._behaviour(mapped, tight)
+        wandering = np.mean([episode.steps for episode in self.source.random])
+        for yardstick, episodes in zip(self.yardsticks, mapped, strict=False):
+            length = yardstick.lifetime(episodes)
+            if faults and wandering > 1.5 * length.usual:
+                gap = max(gap, float((length.value - length.usual) / (wandering - length.usual)))
+        return gap, faults
+
+    def _conclude(
+        self,
+        estimate: Estimate,
+        gap: float,
+        faults: Sequence[str],
+        evidence: Mapping[str, Mapping[str, float]],
+        findings: Findings,
+    ) -> Assessment:
+        transform = estimate.transform
+        assert isinstance(transform, FrameMap)
+        if transform not in self._losses:
+            self._losses[transform] = self._loss(transform)
+        loss = self._losses[transform]
+        faults = [*loss.faults, *faults] or self._rivalry(estimate, transform)
+        evidence = {**evidence, CHANGED: {"after": loss.changed}}
+        return super()._conclude(estimate, max(gap, loss.gap), faults, evidence, findings)
+
+    def _loss(self, transform: FrameMap) -> _Loss:
+        if transform.family == "exact":
+            return _Loss()
+        changed = changed_actions(self.source, RoundTrip(transform, transform.camera))
+        gap, faults = 0.0, list[str]()
+        if self.source.is_live and changed:
+            gap, faults = self._behaviour(rehearsed(self.source, transform), tight=True)
+        if changed <= TOLERATED_CHANGE and not faults:
+            return _Loss(changed)
+        reason = (
+            f"The target's camera ({camera_name(transform.camera)}) loses something that the "
+            "policy needs, and the map cannot bring it back: in the source, behind that camera and "
+            f"the map, {changed:.0%} of its actions change. Fix the camera, or train with it."
+        )
+        return _Loss(changed, gap, (reason,))
+
+    def _rivalry(self, estimate: Estimate, transform: FrameMap) -> list[str]:
+        for rival in estimate.rival_cameras if isinstance(estimate, FrameEstimate) else ():
+            if changed_actions(self.source, RoundTrip(transform, rival)) > 2 * TOLERATED_CHANGE:
+                return [
+                    f'The steps fit "{camera_name(rival)}" as well as '
+                    f'"{camera_name(transform.camera)}", and the policy acts differently in the '
+                    "two. Raise target_steps, or compare a frame with the source's by eye."
+                ]
+        return []

@@ -77,8 +77,12 @@ class Motions:
             steps = np.flatnonzero(counted[:, tile])
             if not (len(steps) and len(known_labels)):
                 continue
-            known = _features(*map(self.atlas.format.levels, (known_before, known_after)), seen[tile])
-            distances = _squares(_features(before[steps, tile], after[steps, tile], seen[tile]), known)
+            known = _features(
+                *map(self.atlas.format.levels, (known_before, known_after)), seen[tile]
+            )
+            distances = _squares(
+                _features(before[steps, tile], after[steps, tile], seen[tile]), known
+            )
             distances += FAR * sizes[steps, tile, None] * _squares(labels[steps], known_labels)
             costs[steps, tile] = distances.min(axis=1).clip(0, sizes[steps, tile])
         return Surprise(costs.sum(axis=1), (sizes * counted).sum(axis=1))

@@ -24,7 +24,9 @@ def covered_pixels(source: FrameSource, footage: Footage, camera: Camera) -> np.
     """
     size = footage.format.size
     still = (footage.still & camera.view.visible).reshape(size)
-    residuals = np.abs(np.median(source.atlas.residuals(camera, footage.frames), axis=0)).max(axis=1)
+    residuals = np.abs(np.median(source.atlas.residuals(camera, footage.frames), axis=0)).max(
+        axis=1
+    )
     usual = np.median(residuals[camera.view.visible])
     wrong = still & (residuals > max(LEAST_DIFFERENCE, 4 * usual)).reshape(size)
     backdrop = footage.frames.mean(axis=0).reshape(*size, -1)
@@ -45,7 +47,9 @@ def _lifeless(source: FrameSource, footage: Footage, camera: Camera) -> np.ndarr
     visits = [_visits(source, group) for group in groups]
     # An episode that got stuck had less chance to come by.
     full = min(np.mean([_distinct_frames(each) for each in group]) for group in groups)
-    chances = sum(min(1, _distinct_frames(each) / full) for each in footage.episodes[:MOST_EPISODES])
+    chances = sum(
+        min(1, _distinct_frames(each) / full) for each in footage.episodes[:MOST_EPISODES]
+    )
     lifeless = np.zeros(size, dtype=bool)
     for share in BOX_SHARES:
         side = 2 * int(share * min(size) / 2) + 1

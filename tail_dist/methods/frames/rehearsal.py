@@ -69,5 +69,7 @@ def rehearsed(source: FrameSource, transform: FrameMap) -> list[list[Episode]]:
         typical = np.mean([episode.steps for episode in episodes])
         count = int(np.clip(REHEARSAL_STEPS // typical, 2, MOST_ROWS))
         drive, horizon = Drive(policy, undo), source.problem.horizon
-        trial.append(source.domain.collect([EpisodeRequest.draw(drive, horizon, rng) for _ in range(count)]))
+        trial.append(
+            source.domain.collect([EpisodeRequest.draw(drive, horizon, rng) for _ in range(count)])
+        )
     return trial

@@ -64,5 +64,7 @@ def _trained(
         loss.backward()
         optimiser.step()
     linear = [layer for layer in network if isinstance(layer, nn.Linear)]
-    layers = [(each.weight.detach().numpy().T.copy(), each.bias.detach().numpy()) for each in linear]
+    layers = [
+        (each.weight.detach().numpy().T.copy(), each.bias.detach().numpy()) for each in linear
+    ]
     return Retouch(context.detach().numpy(), tuple(layers))

@@ -44,8 +44,7 @@ class Search:
         lead = covering(lead, covered)
         colourings = self._colourings(lead)
         views = self._views([replace(view, covered=covered) for view in views], lead, colourings[0])
-        candidates = [(Camera(view, each), each) for view in views for each in colourings]
-        return self._as_good([camera for camera, _ in candidates])
+        return self._as_good([Camera(view, each) for view in views for each in colourings])
 
     def _perfect(self, covered: np.ndarray) -> list[Camera]:
         """The plain cameras that leave nothing but rounding."""
@@ -56,7 +55,10 @@ class Search:
         return [each for each in cameras if self.atlas.misfit(each, self.shown) <= ROUNDING]
 
     def _lead(self, views: Sequence[View]) -> Camera:
-        colourings = [*self.plain, *(each for mix in self.mixes for each in self._toned(mix, views[0]))]
+        colourings = [
+            *self.plain,
+            *(each for mix in self.mixes for each in self._toned(mix, views[0])),
+        ]
         rough = self.atlas.rough_misfits(views, colourings, self.shown)
         cameras = [
             polished(self.atlas, Camera(views[row], colourings[rough[row].argmin()]), self.shown)
@@ -70,7 +72,9 @@ class Search:
         for mix in self.mixes:
             guesses = [*starts.plain_colourings(mix), *self._toned(mix, lead.view)]
             rough = self.atlas.rough_misfits([lead.view], guesses, self.shown)[0]
-            fits.append(polished(self.atlas, Camera(lead.view, guesses[rough.argmin()]), self.shown))
+            fits.append(
+                polished(self.atlas, Camera(lead.view, guesses[rough.argmin()]), self.shown)
+            )
         view = min(fits, key=self._score).view
         cameras = [Camera(view, each) for each in (*self.plain, *(fit.colouring for fit in fits))]
         kept: list[Colouring] = []
@@ -116,12 +120,12 @@ def _apart(views: Sequence[View]) -> list[View]:
     """Without those that put no pixel further than one from where an earlier view does."""
     kept: list[View] = []
     for view in views:
-        if all(distance(view, other) > 1 for other in kept):
+        if all(_distance(view, other) > 1 for other in kept):
             kept.append(view)
     return kept
 
 
-def distance(one: View, other: View) -> float:
+def _distance(one: View, other: View) -> float:
     """About the most that a pixel moves between the two."""
     turn = np.abs(one.matrix - other.matrix).max() * max(one.target_size) / 2
     return float(turn + np.abs(one.shift - other.shift).max())

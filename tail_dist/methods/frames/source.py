@@ -1,11 +1,13 @@
 """What we know about a source that shows images."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 
 from tail_dist.episodes import Episode
 from tail_dist.episodes.frames import FrameFormat
+from tail_dist.maps import FrameMap
 from tail_dist.methods.frames.atlas import Atlas
 from tail_dist.methods.frames.footage import Footage
 from tail_dist.methods.frames.formats import matching_formats, measured
@@ -23,7 +25,6 @@ class FrameSource(Source):
     """An atlas of its frames' tiles stands in the place of a dynamics model."""
 
     is_repeatable = False
-    probe_steps = 500
 
     def __init__(self, problem: Problem, settings: SourceSettings) -> None:
         super().__init__(problem, settings)
@@ -75,9 +76,21 @@ class FrameSource(Source):
         return Motions(self.atlas, self.varied, self.actions)
 
     @cached_property
-    def own_footage(self) -> Footage:
-        """The source's policies as if they were in the target."""
-        return Footage(self.format, self.reference, self.format.colours)
+    def own_errors(self) -> tuple[float, float]:
+        """What `errors` gives for the source's own episodes."""
+        return self.errors(FrameMap.identity(self.format, self.format.dtype), self.reference)
+
+    def errors(self, transform: FrameMap, episodes: Sequence[Episode]) -> tuple[float, float]:
+        """The shares that are like nothing in the source: of what moves, and of the steps."""
+        footage, camera = Footage(transform.target, episodes, self.format.colours), transform.camera
+        unexplained = self.atlas.residuals(camera, footage.frames).var(axis=0).sum()
+        moving = footage.frames[:, camera.view.visible].var(axis=0).sum()
+        share = min(unexplained / moving, 1) if moving > 1e-6 else 0
+        return float(share), self.motions.surprise(transform, footage).share
+
+    def strain(self, transform: FrameMap, episodes: Sequence[Episode]) -> float:
+        """By how much the worse of the two errors exceeds the source's own."""
+        return float(np.max(np.subtract(self.errors(transform, episodes), self.own_errors)))
 
     @cached_property
     def spread(self) -> tuple[np.ndarray, np.ndarray]:

@@ -106,10 +106,12 @@ class _Alignment:
 
     def matrices(self, poses: np.ndarray, mirror: int) -> np.ndarray:
         cosine, sine = np.cos(poses[:, 0]), np.sin(poses[:, 0])
-        return self.zoom * np.array([[cosine, -sine * mirror], [sine, cosine * mirror]]).transpose(2, 0, 1)
+        return self.zoom * np.array([[cosine, -sine * mirror], [sine, cosine * mirror]]).transpose(
+            2, 0, 1
+        )
 
     def errors(self, poses: np.ndarray, mirror: int) -> np.ndarray:
-        """(poses,) what a regression leaves. What lies outside the source has a colour of its own."""
+        """(poses,) what a regression leaves. What lies outside the source has its own colour."""
         points = self.points @ self.matrices(poses, mirror).swapaxes(1, 2) + poses[:, None, 1:]
         taps = Taps.bilinear(points.reshape(-1, 2), self.size)
         inside = taps.weight.sum(axis=0)
@@ -130,4 +132,6 @@ class _Alignment:
 
 def _blurred(pixels: np.ndarray, size: Size) -> np.ndarray:
     width = min(size) / 40
-    return ndimage.gaussian_filter(pixels.reshape(*size, -1), (width, width, 0)).reshape(pixels.shape)
+    return ndimage.gaussian_filter(pixels.reshape(*size, -1), (width, width, 0)).reshape(
+        pixels.shape
+    )

@@ -7,8 +7,10 @@ import torch
 
 from tail_dist.errors import InputError
 from tail_dist.maps import UndoMap
+from tail_dist.methods.frames.formats import matching_formats
 from tail_dist.methods.problem import Problem
 from tail_dist.methods.tail.critics import Critic, Discriminator, TransportCritic
+from tail_dist.methods.tail.frames import feature_count
 from tail_dist.methods.tail.learner import Learner
 from tail_dist.methods.tail.sampling import LEAST_STEPS, Sampler
 from tail_dist.methods.tail.schedule import Schedule
@@ -26,7 +28,7 @@ def run_tail(problem: Problem, settings: TailSettings, steps: int) -> tuple[Undo
     """Learn the map in at most `steps` target steps, and the policy if the problem has none."""
 
     def potentials(seed: int) -> Critic:
-        return TransportCritic(settings, problem.source.observations.size, seed, problem.device)
+        return TransportCritic(settings, _features(problem), seed, problem.device)
 
     return algorithm_1(problem, settings, steps, potentials)
 
@@ -37,7 +39,7 @@ def run_adversarial(
     """`run_tail`, with section 3.3's discriminator in the potentials' place."""
 
     def discriminator(seed: int) -> Critic:
-        channels, actions = problem.source.observations.size, problem.source.actions
+        channels, actions = _features(problem), problem.source.actions
         return Discriminator(settings, channels, actions, seed, problem.device)
 
     return algorithm_1(problem, settings, steps, discriminator)
@@ -76,6 +78,12 @@ def algorithm_1(
     return learner.undo(), learner.learned_policy()
 
 
+def _features(problem: Problem) -> int:
+    """The width of what a critic sees of an observation."""
+    source, target = problem.source.observations, problem.target.observations
+    return feature_count(matching_formats(source, target)[0]) if source.has_image else source.size
+
+
 def _floor(
     sampler: Sampler, learner: Learner, new_critic: Callable[[int], Critic], settings: LoopSettings
 ) -> float:
@@ -110,7 +118,7 @@ def _check(problem: Problem, settings: LoopSettings, steps: int) -> None:
     if problem.source.recorded and not any(each.steps for each in problem.source.recorded):
         raise InputError("The source's recording holds no steps.")
     channels = max(problem.source.observations.size, problem.target.observations.size)
-    if channels > MOST_CHANNELS:
+    if channels > MOST_CHANNELS and not problem.source.observations.has_image:
         raise InputError(
             f"The methods tail and adversarial learn a dense map of up to {MOST_CHANNELS} "
             f"channels, but these observations have {channels}."

@@ -8,10 +8,11 @@ import torch
 
 from tail_dist.episodes import Episode
 from tail_dist.errors import InputError, TailDistError
-from tail_dist.maps import AffineMap, UndoMap
+from tail_dist.maps import AffineMap, FrameMap, UndoMap
 from tail_dist.methods.problem import Problem
 from tail_dist.methods.tail.cloning import TrainablePolicy, trainable_clone
 from tail_dist.methods.tail.critics import Assessment, Batch
+from tail_dist.methods.tail.frames import TrainableCamera, first_frame_map
 from tail_dist.methods.tail.sampling import Sampler
 from tail_dist.methods.tail.settings import LoopSettings
 from tail_dist.methods.tail.trainable import Scaling, TrainableMap, trainable, with_network
@@ -40,10 +41,8 @@ class Learner:
             demonstrations, actions = problem.source.recorded, problem.source.actions
             self._learned = trainable_clone(demonstrations, actions, problem.seed, EXPLORATION)
         source = [episode for group in sampler.source for episode in group]
-        self._scaling = Scaling.of(source)
+        identity, self._scaling = _beginning(problem, source)
         self._source_start = torch.tensor(_starts(source).mean(0))
-        sizes = problem.source.observations.size, problem.target.observations.size
-        identity = AffineMap(np.eye(*sizes), np.zeros(sizes[0]))
         groups = sampler.draw_target(problem.undo_map(identity), self.learned_policy())
         self._map = self._first_map(identity, source, [each for group in groups for each in group])
         modules = [self._map] if self._learned is None else [self._map, self._learned]
@@ -107,9 +106,11 @@ class Learner:
         return (start - self._scaling.standardise(self._source_start).to(start)).norm()
 
     def _first_map(
-        self, identity: AffineMap, source: Sequence[Episode], target: Sequence[Episode]
+        self, identity: AffineMap | FrameMap, source: Sequence[Episode], target: Sequence[Episode]
     ) -> TrainableMap:
         """Where episodes start does not depend on the policy, so the map is anchored there."""
+        if isinstance(identity, FrameMap):
+            return TrainableCamera(identity, target)
         family, deviation = self._settings.family, Scaling.of(target).deviation
         if len(deviation) == len(self._scaling.deviation):
             # A failing policy may hardly move, which says little about a channel's range.
@@ -122,6 +123,14 @@ class Learner:
             return trainable(shifted, inputs, self._scaling)
         neural = with_network(shifted, inputs, np.random.default_rng(self._problem.seed))
         return trainable(neural, inputs, self._scaling)
+
+
+def _beginning(problem: Problem, source: Sequence[Episode]) -> tuple[AffineMap | FrameMap, Scaling]:
+    """The map to start from, and how the critics see the source's channels."""
+    if problem.source.observations.has_image:
+        return first_frame_map(problem, source)
+    sizes = problem.source.observations.size, problem.target.observations.size
+    return AffineMap(np.eye(*sizes), np.zeros(sizes[0])), Scaling.of(source)
 
 
 def _starts(episodes: Sequence[Episode]) -> np.ndarray:

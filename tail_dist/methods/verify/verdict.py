@@ -37,7 +37,7 @@ class Judge:
     def __init__(self, source: Source) -> None:
         self.source, self.problem = source, source.problem
         same_size = self.problem.source.observations.size == self.problem.target.observations.size
-        self.nothing = source.identity if same_size else None
+        self.nothing: Transform | None = source.identity if same_size else None
         """The map that does nothing, where there is one."""
 
     @cached_property
@@ -61,7 +61,7 @@ class Judge:
         tight = drift is not None and max(drift, estimate.strain) < TIGHT
         mapped = [_mapped(own, estimate.transform) for own in trial]
         gap, faults = self._behaviour(mapped, tight)
-        findings = self._findings(estimate, dead_channels(self.source, flat(mapped)))
+        findings = self._findings(estimate, self._dead_channels(flat(mapped)))
         errors, physical = self._physics(estimate, episodes, findings, drift)
         faults += physical
         if not faults and findings.undetermined and self._doubt_matters(estimate):
@@ -73,7 +73,7 @@ class Judge:
         """Judge a map fitted to a recording, in which the repaired policy has not acted."""
         self.problem.reporter.phase("Verifying")
         mapped = _mapped(log, estimate.transform)
-        findings = self._findings(estimate, dead_channels(self.source, mapped))
+        findings = self._findings(estimate, self._dead_channels(mapped))
         errors, faults = self._physics(estimate, log, findings, drift)
         gap = 1.0 if errors and _excess(errors) > TOLERATED_PREDICTION_ERROR else 0.0
         if findings.undetermined and self._doubt_matters(estimate):
@@ -89,9 +89,7 @@ class Judge:
 
     def explains(self, estimate: Estimate, episodes: Sequence[Episode]) -> bool:
         """Whether the source's dynamics account for these steps behind the map."""
-        errors = prediction_errors(
-            self.source, estimate.reading(episodes), estimate.transform, None
-        )
+        errors = self._prediction_errors(estimate.reading(episodes), estimate.transform, None)
         return not errors or _excess(errors) <= TOLERATED_PREDICTION_ERROR
 
     def _conclude(
@@ -177,9 +175,7 @@ class Judge:
         drift: float | None,
     ) -> tuple[dict[str, float], list[str]]:
         read, faults = estimate.reading(episodes), []
-        errors = (
-            prediction_errors(self.source, read, estimate.transform, self.nothing) if read else {}
-        )
+        errors = self._prediction_errors(read, estimate.transform, self.nothing) if read else {}
         if findings.dead:
             faults.append(
                 f"Nothing in the target carries {self._channels(findings.dead)}. No map can bring "
@@ -198,6 +194,14 @@ class Judge:
         elif drift is not None and drift > TOLERATED_DRIFT:
             faults.append("The last episodes still changed the map. Give it more target steps.")
         return errors, faults
+
+    def _prediction_errors(
+        self, episodes: Sequence[Episode], after: Transform, before: Transform | None
+    ) -> dict[str, float]:
+        return prediction_errors(self.source, episodes, after, before)
+
+    def _dead_channels(self, mapped: Sequence[Episode]) -> tuple[int, ...]:
+        return dead_channels(self.source, mapped)
 
     def _unproven(self, estimate: Estimate, mapped: Sequence[Episode]) -> str | None:
         """Why a log's steps alone cannot vouch for the policy, if they cannot."""
