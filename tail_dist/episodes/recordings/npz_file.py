@@ -43,7 +43,8 @@ def _own_recording(
     if not episodes:
         raise InputError("It has no steps.")
     channels = episodes[0].observations.shape[1]
-    check_size(0, channels)
+    if layout is None or not layout.has_image:
+        check_size(0, channels)
     layout = layout or ObservationLayout.vector(channels)
     if spec is not None:
         return Recording(episodes, layout, spec)

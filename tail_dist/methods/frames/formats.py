@@ -39,9 +39,8 @@ def measured(form: FrameFormat, episodes: Sequence[Episode], overshoot: float) -
         for black, white in USUAL_RANGES
         if max(black - low, high - white) <= overshoot * (white - black)
     ]
-    if form.dtype != "uint8":
-        black, white = fitting[0] if fitting else (low, max(high, low + 1))
-        form = replace(form, black=black, white=white)
+    black, white = fitting[0] if fitting else (low, max(high, low + 1))
+    form = replace(form, black=black, white=white)
     if form.stack == 1:
         return form
     stacks = [form.pixels(episode.observations[:10]) for episode in episodes[:10]]
