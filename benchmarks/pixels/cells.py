@@ -21,6 +21,8 @@ from tail_dist.rollout.requests import Drive, EpisodeRequest, Script
 from tail_dist.rollout.runner import Role, Runner
 
 HORIZON = 40
+STEPS_A_FRAME = 0.8
+"""Budgets are in frames, and every reset shows one too."""
 EPISODES, NAIVE_EPISODES = 100, 20
 
 
@@ -80,7 +82,7 @@ def run_cell(first: Goal, second: Goal, fault: str, seed: int, method: str, fold
     specs, resets = distortions(fault, first.task, seed), []
     target = LiveDomain(
         first.pool(specs, Role.TARGET),
-        BUDGETS[fault],
+        int(STEPS_A_FRAME * BUDGETS[fault]),
         rewards=False,
         observer=lambda requests, _: resets.extend(requests),
     )

@@ -61,6 +61,6 @@ TASKS = {"grid": grid, "minigrid": minigrid}
 
 def policy(task: str, cache: Path, other_goal: bool = False, report=None) -> TrainedSource:
     """A CNN trained by RLlib's PPO on the dense reward. Scores use the task's own."""
-    settings = TrainingSettings(max_steps=TRAINING_STEPS[task], discount=0.7)
+    settings = TrainingSettings(max_steps=TRAINING_STEPS[task], discount=0.7, seed=int(other_goal))
     make = partial(TASKS[task], other_goal, dense=True)
     return train_source(make, settings, cache=cache, report=report)

@@ -14,6 +14,8 @@ from tail_dist.rollout.requests import Drive, EpisodeRequest, Script
 
 MOST_AT_ONCE = 32
 MOST_TRIAL_EPISODES = 12
+MOST_IMAGE_EPISODES = 64
+"""A camera may fail the policy in one corner only, and few episodes come by there."""
 
 
 class Trials:
@@ -56,7 +58,9 @@ class Trials:
     def _drive(self, drive: Drive, steps: int, most: int) -> list[Episode]:
         episodes: list[Episode] = []
         taken, horizon = 0, self.problem.horizon
-        while taken < min(steps, most) and len(episodes) < MOST_TRIAL_EPISODES:
+        has_image = self.problem.source.observations.has_image
+        enough = MOST_IMAGE_EPISODES if has_image else MOST_TRIAL_EPISODES
+        while taken < min(steps, most) and len(episodes) < enough:
             # Two at a time, to keep the default pair of workers busy, unless one may be enough.
             count = 2 if min(steps, most) - taken >= 2 * horizon else 1
             batch = self._ask([drive] * count, min(horizon, most - taken))

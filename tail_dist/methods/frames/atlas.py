@@ -46,12 +46,12 @@ class Atlas:
         """What the mosaics leave unexplained. It is 0 in the pixels that are not visible."""
         return (shown - camera(self.mosaic(camera, shown))) * camera.view.visible[:, None]
 
-    def misfit(self, camera: Camera, shown: np.ndarray) -> float:
-        """The mean square of the residuals, over the visible pixels."""
+    def misfit(self, camera: Camera, shown: np.ndarray, share: float = TRIMMED) -> float:
+        """The mean square of the residuals over the visible pixels, in the best frames."""
         if not camera.view.visible.any():
             return np.inf
         squares = np.sort((self.residuals(camera, shown) ** 2).mean(axis=(1, 2)))
-        kept = squares[: int(np.ceil(TRIMMED * len(squares)))]
+        kept = squares[: int(np.ceil(share * len(squares)))]
         return float(kept.mean() / camera.view.visible.mean())
 
     def rough_misfits(

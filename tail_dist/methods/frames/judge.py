@@ -12,13 +12,16 @@ from tail_dist.maps import FrameMap, Transform
 from tail_dist.maps.explain.frames import camera_name
 from tail_dist.maps.findings import Findings
 from tail_dist.methods.frames.identifier import FrameEstimate
+from tail_dist.methods.frames.palette import missing_colour
 from tail_dist.methods.frames.rehearsal import RoundTrip, changed_actions, rehearsed
 from tail_dist.methods.frames.source import FrameSource
 from tail_dist.methods.identify.estimate import Estimate
+from tail_dist.methods.problem import Outcome
 from tail_dist.methods.tail.frames import FrameScaling
 from tail_dist.methods.verify.assessment import Assessment
 from tail_dist.methods.verify.behaviour import Yardstick
 from tail_dist.methods.verify.verdict import Judge, Trial
+from tail_dist.policies.protocol import Policy
 
 TOLERATED_CHANGE = 0.05
 """The share of its actions that a policy may change behind the camera and the map."""
@@ -60,6 +63,34 @@ class FrameJudge(Judge):
     def prepare(self) -> None:
         self.yardsticks, self.source.own_errors  # noqa: B018
 
+    def outcome(
+        self,
+        estimate: Estimate,
+        assessment: Assessment,
+        held_out: Sequence[Episode],
+        learned: Policy | None,
+        naive: Assessment | None = None,
+    ) -> Outcome:
+        """`naive` is one episode, and the luck of its start outweighs what a map does for it."""
+        return super().outcome(estimate, assessment, held_out, learned)
+
+    def _physics(
+        self,
+        estimate: Estimate,
+        episodes: Sequence[Episode],
+        findings: Findings,
+        drift: float | None,
+    ) -> tuple[dict[str, float], list[str]]:
+        errors, faults = super()._physics(estimate, episodes, findings, drift)
+        assert isinstance(estimate.transform, FrameMap)
+        if (colour := missing_colour(self.source, estimate.transform, episodes)) is not None:
+            faults.append(
+                f"Behind the map, hardly a frame has the colour {np.rint(255 * colour).astype(int)}"
+                " of 255, which most of the source's have. The camera may give it the shade of "
+                "something else, which no map can undo."
+            )
+        return errors, faults
+
     def _prediction_errors(
         self, episodes: Sequence[Episode], after: Transform, before: Transform | None
     ) -> dict[str, float]:
@@ -86,11 +117,13 @@ class FrameJudge(Judge):
         """Random starts blur the distance, so a policy that wanders shows mostly in the length."""
         gap, faults = super()._behaviour(mapped, tight)
         wandering = np.mean([episode.steps for episode in self.source.random])
-        for yardstick, episodes in zip(self.yardsticks, mapped, strict=False):
-            length = yardstick.lifetime(episodes)
-            if faults and wandering > 1.5 * length.usual:
-                gap = max(gap, float((length.value - length.usual) / (wandering - length.usual)))
-        return gap, faults
+        lengths = [each.lifetime(own) for each, own in zip(self.yardsticks, mapped, strict=False)]
+        delays = [
+            float((length.value - length.usual) / (wandering - length.usual))
+            for length in lengths
+            if length.usual < min(wandering / 1.5, length.value)
+        ]
+        return max(delays) if faults and delays else gap, faults
 
     def _conclude(
         self,

@@ -12,6 +12,7 @@ from tail_dist.methods.frames.source import FrameSource
 
 LEAST_DIFFERENCE = 0.03
 PLAIN_CHANGE = 0.15
+FEW_PIXELS = 0.05
 BY_CHANCE = 1e-4
 BOX_SHARES = (0.1, 0.2, 0.35)
 MOST_EPISODES = 200
@@ -24,16 +25,20 @@ def covered_pixels(source: FrameSource, footage: Footage, camera: Camera) -> np.
     """
     size = footage.format.size
     still = (footage.still & camera.view.visible).reshape(size)
-    residuals = np.abs(np.median(source.atlas.residuals(camera, footage.frames), axis=0)).max(
-        axis=1
-    )
-    usual = np.median(residuals[camera.view.visible])
-    wrong = still & (residuals > max(LEAST_DIFFERENCE, 4 * usual)).reshape(size)
+    residuals = source.atlas.residuals(camera, footage.frames)
+    lasting = np.abs(np.median(residuals, axis=0)).max(axis=1)
+    limit = max(LEAST_DIFFERENCE, 4 * np.median(lasting[camera.view.visible]))
+    wrong = still & (lasting > limit).reshape(size)
     backdrop = footage.frames.mean(axis=0).reshape(*size, -1)
     is_flat = ndimage.morphological_gradient(backdrop, (3, 3, 1)).max(axis=2) < LEAST_DIFFERENCE
     # A patch may differ from the scene only along its lines. A poor fit does too, but is not flat.
     joined = ndimage.grey_closing(wrong & is_flat, min(size) // 5 + 1)
     blobs = ndimage.grey_opening(wrong | (joined & still), 3 if min(size) > 16 else 1)
+    if camera.view.is_exact and camera.colouring.is_exact and wrong.mean() < FEW_PIXELS:
+        # No fit blurs such a camera, so even a thin line is a patch. Where the patch has the
+        # floor's colour, it shows in the sprites that it cuts.
+        cut = still & (np.abs(residuals).max(axis=(0, 2)) > PLAIN_CHANGE).reshape(size)
+        blobs |= ndimage.binary_propagation(wrong, np.ones((3, 3)), mask=wrong | cut)
     blobs |= _lifeless(source, footage, camera).reshape(size) & still
     return ndimage.binary_dilation(blobs, np.ones((3, 3)), iterations=2, mask=wrong)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from tail_dist.maps.camera import Camera, Colouring, View
 from tail_dist.methods.frames import starts
+from tail_dist.methods.frames.atlas import TRIMMED
 from tail_dist.methods.frames.fitting import polished
 from tail_dist.methods.frames.footage import Footage
 from tail_dist.methods.frames.occlusion import covered_pixels
@@ -20,6 +21,11 @@ FITTED = 1.15
 NEAR = 2.5
 """How much worse than the best a first guess may be, and still get a fit."""
 FRAMES = 24
+CLEAREST = 0.3
+"""The share of the frames by which a camera stays in the running.
+
+In a few episodes, many frames may hold a tile that the atlas lacks and has in a mirror.
+"""
 LEADS = 3
 
 
@@ -50,9 +56,11 @@ class Search:
         """The plain cameras that leave nothing but rounding."""
         views = starts.exact_views(self.source.format.size, covered)
         rough = self.atlas.rough_misfits(views, self.plain, self.shown)
-        near = np.argwhere(rough <= AS_GOOD * rough.min() + ROUNDING)
+        near = np.argwhere(rough <= rough.min() + 2 * self.shown.var(axis=0).mean() + ROUNDING)
         cameras = [Camera(views[row], self.plain[column]) for row, column in near]
-        return [each for each in cameras if self.atlas.misfit(each, self.shown) <= ROUNDING]
+        fitting = [each for each in cameras if self._misfit(each, CLEAREST) <= ROUNDING]
+        fitting.sort(key=self._misfit)
+        return fitting if fitting and self._misfit(fitting[0]) <= ROUNDING else []
 
     def _lead(self, views: Sequence[View]) -> Camera:
         colourings = [
@@ -102,14 +110,18 @@ class Search:
         return starts.toned_colourings(mix, ours[view.visible], theirs[view.visible])
 
     def _as_good(self, cameras: Sequence[Camera]) -> list[Camera]:
-        scores = np.array([self._score(camera) for camera in cameras])
-        order = np.argsort(scores, kind="stable")
-        return [cameras[at] for at in order if scores[at] <= AS_GOOD * FITTED * scores.min()]
+        """The best first."""
+        scores = np.array([[self._score(each), self._score(each, CLEAREST)] for each in cameras])
+        is_kept = (scores <= AS_GOOD * FITTED * scores.min(axis=0)).any(axis=1)
+        return [cameras[at] for at in np.argsort(scores[:, 0], kind="stable") if is_kept[at]]
 
-    def _score(self, camera: Camera) -> float:
+    def _misfit(self, camera: Camera, share: float = TRIMMED) -> float:
+        return max(self.atlas.misfit(camera, self.shown, share), ROUNDING)
+
+    def _score(self, camera: Camera, share: float = TRIMMED) -> float:
         is_plain = any(camera.colouring is each for each in self.plain)
         handicap = FITTED ** (2 - is_plain - camera.view.is_exact)
-        return max(self.atlas.misfit(camera, self.shown), ROUNDING) * handicap
+        return self._misfit(camera, share) * handicap
 
 
 def covering(camera: Camera, covered: np.ndarray) -> Camera:

@@ -135,7 +135,9 @@ class Search:
         middle = model.mean[smooth] + model.deviation[smooth] * model.first_mean
         for pair in {tuple(sorted(each)) for each in enumerate(pulls.argmax(dim=0).tolist())}:
             rows, affine = smooth[list(pair)], best.affine
-            mirror = AffineMap(-affine.weight[rows], 2 * middle[list(pair)].numpy() - affine.bias[rows])
+            mirror = AffineMap(
+                -affine.weight[rows], 2 * middle[list(pair)].numpy() - affine.bias[rows]
+            )
             rival = fit(model, steps, best.with_rows(rows, mirror), 5)
             if rival.surprise(model, steps) < best.surprise(model, steps):
                 best = fit(model, steps, rival, 8)

@@ -40,7 +40,9 @@ def test_the_jacobian_is_autograds(source):
     model = source.dynamics
     steps = model.read(probed(source, 0))
     before, actions = (each.clone().requires_grad_() for each in steps[:2])
-    moved = steps._replace(before=before, actions=actions, after=steps.after - steps.before + before)
+    moved = steps._replace(
+        before=before, actions=actions, after=steps.after - steps.before + before
+    )
     columns = [
         torch.cat(torch.autograd.grad(error.sum(), (before, actions), retain_graph=True), dim=1)
         for error in model(moved).error.T
