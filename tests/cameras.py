@@ -1,4 +1,4 @@
-"""A policy for the colour grid that needs no training, and quick ways to adapt it."""
+"""Two tasks that are seen as pixels, with policies that need no training."""
 
 import gymnasium as gym
 import numpy as np
@@ -12,13 +12,14 @@ def grid(**arguments):
 
 
 def seek(frames, goal="green"):
-    """Walk from the cell most like the agent towards the one most like the goal."""
+    """Walk from the cell whose tint is most like the agent's towards that most like the goal's."""
     cells = np.asarray(frames, dtype=np.float32)[
         :, CELL + 1 : -CELL : CELL, CELL + 1 : -CELL : CELL
     ]
 
     def place(colour):
-        nearest = np.abs(cells - colour).sum(axis=3).reshape(len(cells), -1).argmin(axis=1)
+        tints = cells - colour - (cells - colour).mean(axis=3, keepdims=True)
+        nearest = np.abs(tints).sum(axis=3).reshape(len(cells), -1).argmin(axis=1)
         return np.array(np.divmod(nearest, cells.shape[2]))
 
     down, right = place(SQUARES[goal]) - place(AGENT)

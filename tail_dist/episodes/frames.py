@@ -66,7 +66,8 @@ class FrameFormat:
     @cached_property
     def index(self) -> np.ndarray:
         """(stack, pixels, colours) the flat channel that holds each value."""
-        index, pixels = np.arange(np.prod(self.shape)), self.size[0] * self.size[1]
+        index: np.ndarray = np.arange(np.prod(self.shape))
+        pixels = self.size[0] * self.size[1]
         if self.channels_first:
             index = index.reshape(-1, self.colours, pixels).transpose(0, 2, 1)
         else:

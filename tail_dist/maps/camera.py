@@ -86,7 +86,7 @@ class View:
     @cached_property
     def seen(self) -> np.ndarray:
         """(source pixels,)"""
-        return self.backward.weight.any(axis=0)
+        return self.backward.weight.sum(axis=0) > 0
 
     @property
     def is_exact(self) -> bool:

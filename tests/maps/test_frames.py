@@ -8,6 +8,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
+from scipy.optimize import linear_sum_assignment
 
 from tail_dist.envs.distortions import distort, truth
 from tail_dist.episodes import Episode, Field, ObservationLayout
@@ -65,6 +66,8 @@ def random_map(source, target, retouch=False):
         ((8, 8, 3), "uint8", True),
         ((4, 84, 84), "float32", True),
         ((16, 16), "uint8", True),
+        ((4, 4), "float32", False),
+        ((4, 376), "float64", False),
         ((16, 17), "float32", False),
         ((7, 7, 3), "uint8", False),
         ((4800,), "uint8", False),
@@ -123,7 +126,7 @@ NAMED = {
 }
 
 
-@pytest.mark.parametrize(("name", "shape"), product(NAMED, [(*SIZE, 3), (2, 3, *SIZE)]))
+@pytest.mark.parametrize(("name", "shape"), list(product(NAMED, [(*SIZE, 3), (2, 3, *SIZE)])))
 def test_one_exact_map_undoes_each_flip_and_turn_and_names_it(name, shape):
     specs = [*NAMED[name], {"kind": "channel_order", "order": "GBR"}, {"kind": "range"}]
     env = distort(Noise(shape), specs)
@@ -147,7 +150,7 @@ PAIRS = {
 }
 
 
-@pytest.mark.parametrize(("pair", "retouch"), product(PAIRS, [False, True]))
+@pytest.mark.parametrize(("pair", "retouch"), list(product(PAIRS, [False, True])))
 def test_a_saved_map_and_both_exports_agree(tmp_path, pair, retouch):
     undo = random_map(*PAIRS[pair], retouch)
     shown = undo.target.unflatten(RNG.random((3, undo.target.size)) * undo.transform.target.white)
@@ -179,10 +182,15 @@ def test_the_trainable_camera_is_its_frozen_map():
 def test_the_cost_gives_a_collapsed_map_no_advantage():
     frames = np.stack([grid().reset(seed=seed)[0].ravel() for seed in range(200)]).astype(float)
     scaling = FrameScaling.of_frames(FrameFormat.of(layout((40, 40, 3))), frames)
-    source, others = scaling.standardise(torch.tensor(frames)).chunk(2)
-    for constant in (frames.mean(axis=0), np.median(frames, axis=0), 0 * frames[0]):
-        collapsed = scaling.standardise(torch.tensor(constant)[None])
-        assert torch.cdist(source, collapsed).mean() > 0.98 * torch.cdist(source, others).mean()
+
+    def transport(features, mapped):
+        costs = torch.cdist(features(torch.tensor(frames[:100])), features(torch.tensor(mapped)))
+        return costs.numpy()[linear_sum_assignment(costs)].mean()
+
+    honest, collapsed = frames[100:], np.tile(np.median(frames, axis=0), (100, 1))
+    assert transport(torch.clone, collapsed) < transport(torch.clone, honest)
+    for cheat in (collapsed, 0 * collapsed, (honest + 9 * collapsed) / 10):
+        assert transport(scaling.standardise, cheat) > transport(scaling.standardise, honest)
 
 
 def test_lossy_distortions():

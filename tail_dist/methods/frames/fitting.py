@@ -38,7 +38,7 @@ class _Fit:
         self.start, view = start, start.view
         self.reach = max(view.target_size) / 2
         pictures = shown.reshape(len(shown), *view.target_size, -1)
-        edges = sum(np.abs(each) for each in np.gradient(pictures, axis=(1, 2)))
+        edges = np.abs(np.gradient(pictures, axis=(1, 2))).sum(axis=0)
         # Most pixels are background. Edges tell the view, and what moves tells the colours.
         interest = edges.reshape(shown.shape) + 2 * np.abs(shown - np.median(shown, axis=0))
         chance = ((interest.max(axis=2) + 0.02) * view.visible).ravel().astype(np.float64)

@@ -23,6 +23,8 @@ HARMLESS = 0.01
 """The share of changed actions under which a map needs no network."""
 POOR_FIT = 0.2
 """The strain above which the camera may be the wrong one."""
+CLEAR_LEAD = 2
+"""In steps that contradict the source."""
 MOST_CANDIDATES = 24
 MOST_SEARCHES = 2
 
@@ -71,15 +73,16 @@ class FrameIdentifier:
         return FrameMap(self.source.format, form, camera, self.source.atlas.background)
 
     def _unrefuted(self, cameras: list[Camera], footage: Footage) -> list[Camera]:
-        """In the same order, without those whose steps are clearly less like the source's."""
+        """Without those that the steps rule out, and with those last that they speak against."""
         if len(cameras) == 1:
             return cameras
-        motions = self.source.motions
-        surprises = [
-            motions.surprise(self._plain(each, footage.format), footage) for each in cameras
-        ]
-        least = min(surprises, key=lambda surprise: surprise.costs.sum())
-        return [each for each, own in zip(cameras, surprises, strict=True) if not least.beats(own)]
+        surprises = {
+            each: self.source.motions.surprise(self._plain(each, footage.format), footage)
+            for each in cameras
+        }
+        least = min(surprises.values(), key=lambda each: (each.contradicts.sum(), each.share))
+        kept = [each for each in cameras if not least.beats(surprises[each])]
+        return sorted(kept, key=lambda each: least.lead(surprises[each]) >= CLEAR_LEAD)
 
     def _updated(self, camera: Camera, footage: Footage) -> Camera:
         """The same object, unless the new frames show more or call for a clearly better fit."""

@@ -21,26 +21,45 @@ BUSIEST = 2
 FAR = 4.0
 """The cost of another action or another ending, as a multiple of the change's own size."""
 CONVINCING = 2.5
+"""In standard errors."""
+MOSTLY_NEW = 0.15
+CONTRADICTED = 0.05
+"""What another action or ending must save, as a share of the change's size."""
 
 
 @dataclass(frozen=True, eq=False)
 class Surprise:
-    """For each step, the squared distance to the source's nearest, and the most that it can be."""
+    """How each of the target's steps compares with the source's nearest."""
 
     costs: np.ndarray
+    """The squared distance."""
     limits: np.ndarray
+    """The most that it can be."""
+    contradicts: np.ndarray
+    """Whether the source has the same change, but only with another action or another ending."""
+    endings: np.ndarray
 
     @property
     def share(self) -> float:
         """0 where the source has every step, and 1 where it has none or nothing moves."""
         return float(self.costs.sum() / self.limits.sum()) if self.limits.any() else 1.0
 
+    def lead(self, other: "Surprise") -> int:
+        """By how many steps it contradicts the source less."""
+        return int(other.contradicts.sum() - self.contradicts.sum())
+
     def beats(self, other: "Surprise") -> bool:
-        """Whether enough of the steps favour this one, and by more than the noise."""
-        gains = other.costs - self.costs
-        noise = 0.25 * np.median(self.costs) + 0.01 * self.limits.mean()
-        gains = gains[np.abs(gains) > noise]
-        return bool(gains.sum() > CONVINCING * np.linalg.norm(gains))
+        """Whether the other clearly contradicts the source more, or is new to it in many steps.
+
+        A few new steps prove nothing. Behind a map that takes the decoy for the goal, the policy
+        walks to the decoy, and the wrong camera makes those steps look the more familiar.
+        """
+        if self.lead(other) > CONVINCING * np.sqrt(np.sum(self.contradicts != other.contradicts)):
+            return True
+        gains, limits = (other.costs - self.costs)[~self.endings], self.limits[~self.endings]
+        return bool(
+            gains.sum() > max(CONVINCING * np.linalg.norm(gains), MOSTLY_NEW * limits.sum())
+        )
 
 
 class Motions:
@@ -73,19 +92,19 @@ class Motions:
         counted = (sizes >= np.sort(sizes, axis=1)[:, [-BUSIEST]]) & (sizes > 1e-4)
         labels, costs = self._labels(actions, endings), sizes * counted
         seen = transform.camera.view.seen[self.atlas.tiles].repeat(frames.shape[-1], axis=1)
+        levels, contradicts = self.atlas.format.levels, np.zeros(len(pairs), dtype=bool)
         for tile, (known_before, known_after, known_labels) in enumerate(self._known):
             steps = np.flatnonzero(counted[:, tile])
             if not (len(steps) and len(known_labels)):
                 continue
-            known = _features(
-                *map(self.atlas.format.levels, (known_before, known_after)), seen[tile]
-            )
-            distances = _squares(
-                _features(before[steps, tile], after[steps, tile], seen[tile]), known
-            )
-            distances += FAR * sizes[steps, tile, None] * _squares(labels[steps], known_labels)
-            costs[steps, tile] = distances.min(axis=1).clip(0, sizes[steps, tile])
-        return Surprise(costs.sum(axis=1), (sizes * counted).sum(axis=1))
+            ours = _features(levels(known_before), levels(known_after), seen[tile])
+            theirs = _features(before[steps, tile], after[steps, tile], seen[tile])
+            distances, size = _squares(theirs, ours), sizes[steps, tile]
+            unlabelled = distances.min(axis=1)
+            distances += FAR * size[:, None] * _squares(labels[steps], known_labels)
+            costs[steps, tile] = cost = distances.min(axis=1).clip(0, size)
+            contradicts[steps] |= cost > 3 * unlabelled + CONTRADICTED * size
+        return Surprise(costs.sum(axis=1), (sizes * counted).sum(axis=1), contradicts, endings)
 
     def _read(self, transform: FrameMap, shown: np.ndarray) -> np.ndarray:
         """Source frames. The mosaic gives what the camera loses, and the residual what it lacks."""

@@ -34,8 +34,8 @@ def changed_actions(source: FrameSource, trip: RoundTrip) -> float:
     With no policy to ask, it is the share of the frames' variance that is lost.
     """
     if not source.problem.policies:
-        frames = source.sample(64)
-        return float(np.mean(((trip(frames) - frames) / source.spread[1]) ** 2))
+        sample = source.sample(64)
+        return float(np.mean(((trip(sample) - sample) / source.spread[1]) ** 2))
     shares = []
     for policy, episodes in zip(source.problem.policies, source.behaviour, strict=True):
         typical = np.mean([episode.steps for episode in episodes])

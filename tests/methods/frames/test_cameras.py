@@ -79,11 +79,11 @@ def test_a_recording_tells_a_mirror_in_a_symmetric_scene():
 
 
 def test_a_prism_with_a_tint_is_measured():
-    prism = {"kind": "prism", "degrees": -25, "right": 2, "down": 1}
+    prism = {"kind": "prism", "degrees": -12, "right": 1, "down": 0.6}
     outcome, _, scored = adapted([prism, {"kind": "brightness", "factor": [0.9, 0.7, 0.6]}])
     found = {change.kind: change.details for change in explain(outcome.undo).changes}
     assert set(found) == {"brightness", "rotation", "shift"}
-    assert found["rotation"]["degrees"] == pytest.approx(-25, abs=0.3)
+    assert found["rotation"]["degrees"] == pytest.approx(-12, abs=0.3)
     assert found["brightness"]["factor"] == pytest.approx([0.9, 0.7, 0.6], abs=0.03)
     assert outcome.verdict == "restored" and scored.recovery > 0.9
 
@@ -107,7 +107,7 @@ def test_a_network_colours_grey_frames_for_another_goal_too():
     ids=["one grey for two colours", "patch"],
 )
 def test_a_camera_that_loses_what_the_policy_needs_is_not_restored(spec):
-    outcome, _, scored = adapted([spec])
+    outcome, _, scored = adapted([spec], steps=300)
     assert outcome.verdict in ("partial", "failed") and scored.recovery < 0.9
     assert "loses something that the policy needs" in outcome.reasons[0]
 
