@@ -25,7 +25,7 @@ POOR_FIT = 0.2
 """The strain above which the camera may be the wrong one."""
 CLEAR_LEAD = 2
 """In steps that contradict the source."""
-MOST_CANDIDATES = 24
+MOST_CANDIDATES = 96
 MOST_SEARCHES = 2
 
 
@@ -80,9 +80,11 @@ class FrameIdentifier:
             each: self.source.motions.surprise(self._plain(each, footage.format), footage)
             for each in cameras
         }
-        least = min(surprises.values(), key=lambda each: (each.contradicts.sum(), each.share))
-        kept = [each for each in cameras if not least.beats(surprises[each])]
-        return sorted(kept, key=lambda each: least.lead(surprises[each]) >= CLEAR_LEAD)
+        best = min(surprises.values(), key=lambda each: each.share)
+        kept = [each for each in cameras if not best.is_more_familiar(surprises[each])]
+        best = min((surprises[each] for each in kept), key=lambda each: each.contradicts.sum())
+        kept = [each for each in kept if not best.contradicts_less(surprises[each])]
+        return sorted(kept, key=lambda each: best.lead(surprises[each]) >= CLEAR_LEAD)
 
     def _updated(self, camera: Camera, footage: Footage) -> Camera:
         """The same object, unless the new frames show more or call for a clearly better fit."""

@@ -48,18 +48,18 @@ class Surprise:
         """By how many steps it contradicts the source less."""
         return int(other.contradicts.sum() - self.contradicts.sum())
 
-    def beats(self, other: "Surprise") -> bool:
-        """Whether the other clearly contradicts the source more, or is new to it in many steps.
+    def contradicts_less(self, other: "Surprise") -> bool:
+        differing = np.sum(self.contradicts != other.contradicts)
+        return bool(self.lead(other) > CONVINCING * np.sqrt(differing))
 
-        A few new steps prove nothing. Behind a map that takes the decoy for the goal, the policy
-        walks to the decoy, and the wrong camera makes those steps look the more familiar.
+    def is_more_familiar(self, other: "Surprise") -> bool:
+        """Whether many of the steps are new to the source only by the other.
+
+        A few prove nothing. Behind a map that takes the decoy for the goal, the policy walks to
+        the decoy, and the wrong camera makes those steps look the more familiar.
         """
-        if self.lead(other) > CONVINCING * np.sqrt(np.sum(self.contradicts != other.contradicts)):
-            return True
         gains, limits = (other.costs - self.costs)[~self.endings], self.limits[~self.endings]
-        return bool(
-            gains.sum() > max(CONVINCING * np.linalg.norm(gains), MOSTLY_NEW * limits.sum())
-        )
+        return gains.sum() > max(CONVINCING * np.linalg.norm(gains), MOSTLY_NEW * limits.sum())
 
 
 class Motions:

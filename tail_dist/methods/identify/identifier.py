@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tail_dist.episodes import Episode
-from tail_dist.maps import AffineMap, NeuralMap
+from tail_dist.maps import AffineMap, ChannelMap, NeuralMap
 from tail_dist.methods.identify.estimate import Estimate, Uncertainty
 from tail_dist.methods.identify.frames import moving
 from tail_dist.methods.identify.ladder import Ladder
@@ -83,7 +83,7 @@ class Identifier:
     def paired(self, episodes: Sequence[Episode]) -> Estimate | None:
         pairs = Pairs.of(self.source, episodes)
         if (exact := exact_map(pairs)) is not None:
-            assert not isinstance(exact, NeuralMap)
+            assert isinstance(exact, ChannelMap | AffineMap)
             unseen = out_of_reach(self.source, exact.as_affine(), pairs.shown)
             return Estimate(exact, uncertainty=Uncertainty(unseen, 0 * unseen, 0 * unseen))
         if pairs.is_one_to_one and (network := regress_network(pairs)) is not None:

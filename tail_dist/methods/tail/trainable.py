@@ -60,6 +60,7 @@ def trainable(
         return _Channels(transform, inputs, outputs)
     if isinstance(transform, AffineMap):
         return _Affine(transform, inputs, outputs, linear)
+    assert isinstance(transform, NeuralMap)
     return _Neural(transform, inputs, outputs)
 
 
