@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-EXTRAS := sb3,mujoco,box2d,minari,onnx,gpu,dev
+EXTRAS := sb3,mujoco,box2d,minari,minigrid,onnx,gpu,dev
 
 .PHONY: setup demo test lint
 

@@ -1,4 +1,4 @@
-"""The two tasks, each with two goals, and their policies. MiniGrid is `pip install minigrid`."""
+"""The two tasks, each with two goals, and their policies. MiniGrid is the extra `minigrid`."""
 
 from functools import partial
 from pathlib import Path

@@ -267,3 +267,15 @@ def test_probes_come_back_exactly(spec, tmp_path):
     sequences = [episode.actions for episode in sample(spec).episodes]
     write_probes(tmp_path / "probes.csv", sequences)
     np.testing.assert_equal(read_probes(tmp_path / "probes.csv", spec), sequences)
+
+
+@pytest.mark.parametrize("name", ["log.npz", "log-v0"])
+def test_large_frames_stay_uint8(name, tmp_path):
+    if name == "log-v0":
+        pytest.importorskip("minari")
+    layout = ObservationLayout((Field((), (64, 64, 3), "uint8"),))
+    frames = np.random.default_rng(0).integers(256, size=(3, layout.size), dtype=np.uint8)
+    write_recording(tmp_path / name, Recording([Episode(frames, np.zeros((2, 2)))], layout, BOX))
+    read = read_recording(tmp_path / name)
+    assert read.observations == layout and read.episodes[0].observations.dtype == np.uint8
+    assert np.array_equal(read.episodes[0].observations, frames)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from itertools import product
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -18,6 +19,7 @@ from tail_dist.export.numpy_code import numpy_code
 from tail_dist.export.onnx_maps import map_onnx
 from tail_dist.maps import FrameMap, UndoMap
 from tail_dist.maps.camera import Camera, Colouring, Taps, View
+from tail_dist.maps.explain import explain
 from tail_dist.maps.explain.frames import camera_name
 from tail_dist.maps.frames import WINDOW, Retouch
 from tail_dist.maps.storage import load_map, save_map
@@ -164,6 +166,19 @@ def test_a_saved_map_and_both_exports_agree(tmp_path, pair, retouch):
     (found,) = onnxruntime.InferenceSession(map_onnx(undo)).run(None, {"observation": shown})
     assert found.dtype == expected.dtype
     assert np.isclose(found, expected, atol=1e-4).mean() > 0.99
+
+
+def test_version_1_still_opens():
+    """Its camera is BGR, turned 180°, and its network adds 0.2 to the red of every pixel."""
+    undo = load_map(Path(__file__).parent / "version_1/frames")
+    frame = RNG.integers(200, size=(8, 9, 3))
+    shown = frame[::-1, ::-1, ::-1].transpose(2, 0, 1) / 255
+    assert np.array_equal(undo(shown), frame + np.array([51, 0, 0]))
+    assert (
+        explain(undo)
+        .text()
+        .endswith("BGR, turned 180°, values from 0 to 1 in place of 0 to 255, channels first.")
+    )
 
 
 def test_the_trainable_camera_is_its_frozen_map():

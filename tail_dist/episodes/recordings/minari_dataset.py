@@ -14,7 +14,7 @@ from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
 
 from tail_dist.episodes.episode import Episode
-from tail_dist.episodes.files import HEADER
+from tail_dist.episodes.files import HEADER, check_bytes
 from tail_dist.episodes.recordings.columns import ColumnSettings
 from tail_dist.episodes.recordings.recording import (
     FORMAT,
@@ -47,13 +47,16 @@ def read(path: Path, settings: ColumnSettings) -> Recording:
     fields = tuple(_fields(json.loads(metadata["observation_space"]), ()))
     layout = ObservationLayout(fields, header["names"] and tuple(header["names"]))
     spec = _action_spec(json.loads(metadata["action_space"]))
-    check_size(metadata["total_steps"], layout.size)
+    if layout.has_image:
+        check_bytes(metadata["total_steps"] * layout.size * np.dtype(layout.stored_dtype).itemsize)
+    else:
+        check_size(metadata["total_steps"], layout.size)
 
     episodes = []
     for stored in _stored_episodes(folder, metadata["total_episodes"]):
         try:
             episode = Episode(
-                layout.flatten(stored["observations"]),
+                layout.flatten(stored["observations"]).astype(layout.stored_dtype, copy=False),
                 as_actions(stored["actions"], spec),
                 known_rewards(np.array(stored["rewards"], dtype=np.float64)),
                 bool(stored["terminations"][-1:].any()),

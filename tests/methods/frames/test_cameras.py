@@ -1,5 +1,6 @@
 """Whole adaptations of policies that see images."""
 
+from dataclasses import replace
 from functools import cache, partial
 
 import gymnasium as gym
@@ -8,14 +9,22 @@ import pytest
 
 import tail_dist
 from benchmarks.pixels.cells import RememberingSource
-from tail_dist.envs.colour_grid import SQUARES, ColourGrid
+from tail_dist.envs.colour_grid import FLOOR, SQUARES, ColourGrid
 from tail_dist.envs.opening import open_distorted
 from tail_dist.episodes.files import load_episodes
 from tail_dist.errors import InputError
+from tail_dist.maps import FrameMap
 from tail_dist.maps.explain import explain
-from tail_dist.methods.frames import retouching, source
+from tail_dist.methods.frames import rehearsal, retouching, source
+from tail_dist.methods.frames.footage import Footage
+from tail_dist.methods.frames.judge import FrameJudge
+from tail_dist.methods.frames.occlusion import covered_pixels
+from tail_dist.methods.frames.source import FrameSource
+from tail_dist.methods.identify.estimate import Estimate
 from tail_dist.methods.problem import Problem
 from tail_dist.methods.run import MethodSettings, run_method
+from tail_dist.methods.senses import source_of
+from tail_dist.methods.source.knowledge import Source, SourceSettings
 from tail_dist.policies.loading import load_policy
 from tail_dist.report.scoring import score
 from tail_dist.rollout.domains import LiveDomain, LocalPool, RecordedDomain
@@ -29,7 +38,9 @@ BGR, TURNED = {"kind": "channel_order"}, {"kind": "turn", "degrees": 180}
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
     monkeypatch.setattr(source, "STEPS", 3000)
-    monkeypatch.setattr(retouching, "UPDATES", 800)
+    monkeypatch.setattr(retouching, "UPDATES", 600)
+    monkeypatch.setattr(rehearsal, "MOST_FRAMES", 300)
+    monkeypatch.setattr(rehearsal, "REHEARSAL_STEPS", 150)
 
 
 @cache
@@ -152,6 +163,46 @@ def test_stacked_float_frames_of_a_continuous_scene():
 def test_tail_learns_a_camera_too():
     outcome, _, _ = adapted([{"kind": "brightness", "offset": 0.1}], steps=1500, method="tail")
     assert outcome.undo.transform.camera.colouring.lift == pytest.approx([0.1] * 3, abs=0.04)
+
+
+def test_a_camera_that_sees_one_thing_twice_is_not_believed():
+    """Goal and decoy are both green in the target. Every tile is one that the source has."""
+    policies, domain = prepared(grid, seek)
+    judge = FrameJudge(FrameSource(Problem(policies, domain, domain, 40), SourceSettings()))
+    own, estimate = judge.source.reference, Estimate(judge.nothing)
+
+    def all_green(episode):
+        pixels = episode.observations.reshape(episode.steps + 1, -1, 3).copy()
+        pixels[(pixels == SQUARES["red"]).all(axis=2)] = SQUARES["green"]
+        return replace(episode, observations=pixels.reshape(episode.steps + 1, -1))
+
+    assert judge.assess(estimate, [own[:16]]).is_good
+    assessment = judge.assess(estimate, [[all_green(each) for each in own[:16]]])
+    assert not assessment.is_good and "[200  40  40]" in " ".join(assessment.reasons)
+
+
+def test_a_patch_that_shows_only_as_a_thin_line_is_found():
+    policies, domain = prepared(grid, seek)
+    known = FrameSource(Problem(policies, domain, domain, 40), SourceSettings())
+    patch = np.zeros((40, 40), dtype=bool)
+    patch[3:6, 10:20] = True
+
+    def with_patch(episode):
+        pixels = episode.observations.reshape(-1, 40, 40, 3).copy()
+        pixels[:, patch] = FLOOR
+        return replace(episode, observations=pixels.reshape(episode.steps + 1, -1))
+
+    footage = Footage(known.format, [with_patch(each) for each in known.reference[:40]], 3)
+    covered = covered_pixels(known, footage, FrameMap.identity(known.format, "uint8").camera)
+    assert covered[3, 10:20].all() and covered[4:6].any() and not (covered & ~patch).any()
+
+
+def test_a_stack_of_vectors_is_not_taken_for_an_image():
+    def history():
+        return gym.wrappers.FrameStackObservation(gym.make("CartPole-v1"), 4)
+
+    domain = LiveDomain(LocalPool(Runner(history, Role.SOURCE)))
+    assert type(source_of(Problem([], domain, domain, 40), SourceSettings())) is Source
 
 
 def test_stacks_of_different_lengths_are_refused_before_any_step():
