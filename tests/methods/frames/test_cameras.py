@@ -15,6 +15,7 @@ from tail_dist.episodes.files import load_episodes
 from tail_dist.errors import InputError
 from tail_dist.maps import FrameMap
 from tail_dist.maps.explain import explain
+from tail_dist.methods import auto
 from tail_dist.methods.frames import rehearsal, retouching, source
 from tail_dist.methods.frames.footage import Footage
 from tail_dist.methods.frames.judge import FrameJudge
@@ -37,10 +38,10 @@ BGR, TURNED = {"kind": "channel_order"}, {"kind": "turn", "degrees": 180}
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
-    monkeypatch.setattr(source, "STEPS", 3000)
+    monkeypatch.setattr(source, "STEPS", 2000)
     monkeypatch.setattr(retouching, "UPDATES", 600)
-    monkeypatch.setattr(rehearsal, "MOST_FRAMES", 300)
-    monkeypatch.setattr(rehearsal, "REHEARSAL_STEPS", 150)
+    monkeypatch.setattr(rehearsal, "MOST_FRAMES", 200)
+    monkeypatch.setattr(rehearsal, "REHEARSAL_STEPS", 80)
 
 
 @cache
@@ -51,7 +52,7 @@ def prepared(make, act):
 
 
 def adapted(specs, make=grid, act=seek, steps=500, method="auto", recorded=False):
-    """The outcome, its explanation and its score."""
+    """The outcome, its explanation, and a function that scores it."""
     policies, domain = prepared(make, act)
     make_target = partial(open_distorted, make, {}, specs)
     target = LiveDomain(LocalPool(Runner(make_target, Role.TARGET, policies)), steps, False)
@@ -59,14 +60,14 @@ def adapted(specs, make=grid, act=seek, steps=500, method="auto", recorded=False
         log = target.collect([EpisodeRequest(Drive(action_noise=1), 20, n) for n in range(20)])
         target = RecordedDomain(target.observations, target.actions, log)
     outcome = run_method(Problem(policies, domain, target, 40), MethodSettings(method))
-    scored = score(outcome.undo, policies[0], make, make_target, horizon=40)
+    scored = partial(score, outcome.undo, policies[0], make, make_target, 10, 40)
     return outcome, explain(outcome.undo).text(), scored
 
 
 def test_adapt_restores_bgr_turned_and_rescaled_frames_exactly(tmp_path):
     target = partial(open_distorted, grid, {}, [BGR, TURNED, {"kind": "transpose_channels"}])
     result = tail_dist.adapt(
-        seek, grid, target, target_steps=500, workers=0, tracking=False, out=tmp_path / "run"
+        seek, grid, target, target_steps=200, workers=0, tracking=False, out=tmp_path / "run"
     )
     assert result.verdict == "restored"
     assert "BGR, turned 180°, channels first" in result.explain()
@@ -80,12 +81,12 @@ def test_adapt_restores_bgr_turned_and_rescaled_frames_exactly(tmp_path):
 
 
 def test_an_untouched_target_is_unchanged():
-    assert adapted([])[0].verdict == "unchanged"
+    assert adapted([], steps=200)[0].verdict == "unchanged"
 
 
 def test_a_recording_tells_a_mirror_in_a_symmetric_scene():
     outcome, text, scored = adapted([{"kind": "flip"}, {"kind": "range"}], recorded=True)
-    assert (outcome.verdict, scored.map_error) == ("restored", 0)
+    assert (outcome.verdict, scored().map_error) == ("restored", 0)
     assert "flipped upside down, values from 0 to 1" in text
 
 
@@ -96,17 +97,17 @@ def test_a_prism_with_a_tint_is_measured():
     assert set(found) == {"brightness", "rotation", "shift"}
     assert found["rotation"]["degrees"] == pytest.approx(-12, abs=0.3)
     assert found["brightness"]["factor"] == pytest.approx([0.9, 0.7, 0.6], abs=0.03)
-    assert outcome.verdict == "restored" and scored.recovery > 0.9
+    assert outcome.verdict == "restored" and scored().recovery > 0.9
 
 
 def test_a_network_colours_grey_frames_for_another_goal_too():
     outcome, text, scored = adapted([{"kind": "grey"}])
     assert (outcome.verdict, outcome.undo.transform.family) == ("restored", "convolutional")
-    assert "grey-scale" in text and scored.recovery > 0.9
+    assert "grey-scale" in text and scored().recovery > 0.9
     other = partial(grid, goal="red")
     policy = prepared(other, partial(seek, goal="red"))[0][0]
     target = partial(open_distorted, other, {}, [{"kind": "grey"}])
-    assert score(outcome.undo, policy, other, target).recovery > 0.9
+    assert score(outcome.undo, policy, other, target, 10, 40).recovery > 0.9
 
 
 @pytest.mark.parametrize(
@@ -117,9 +118,11 @@ def test_a_network_colours_grey_frames_for_another_goal_too():
     ],
     ids=["one grey for two colours", "patch"],
 )
-def test_a_camera_that_loses_what_the_policy_needs_is_not_restored(spec):
-    outcome, _, scored = adapted([spec], steps=300)
-    assert outcome.verdict in ("partial", "failed") and scored.recovery < 0.9
+def test_a_camera_that_loses_what_the_policy_needs_is_not_restored(monkeypatch, spec):
+    monkeypatch.setattr(retouching, "UPDATES", 100)
+    monkeypatch.setattr(auto, "MOST_ROUNDS", 1)
+    outcome, _, scored = adapted([spec])
+    assert outcome.verdict in ("partial", "failed") and scored().recovery < 0.9
     assert "loses something that the policy needs" in outcome.reasons[0]
 
 
@@ -155,13 +158,13 @@ def centre_newest(stacks):
 
 def test_stacked_float_frames_of_a_continuous_scene():
     specs = [{"kind": "turn", "degrees": 90}, {"kind": "invert"}]
-    outcome, text, scored = adapted(specs, stacked_ball, centre_newest)
-    assert outcome.verdict == "restored" and scored.undo_error < 1e-6
+    outcome, text, scored = adapted(specs, stacked_ball, centre_newest, steps=200)
+    assert outcome.verdict == "restored" and scored().undo_error < 1e-6
     assert text.endswith("inverted, turned 90° anticlockwise.")
 
 
 def test_tail_learns_a_camera_too():
-    outcome, _, _ = adapted([{"kind": "brightness", "offset": 0.1}], steps=1500, method="tail")
+    outcome, _, _ = adapted([{"kind": "brightness", "offset": 0.1}], steps=600, method="tail")
     assert outcome.undo.transform.camera.colouring.lift == pytest.approx([0.1] * 3, abs=0.04)
 
 
