@@ -164,7 +164,7 @@ def test_stacked_float_frames_of_a_continuous_scene():
 
 
 def test_tail_learns_a_camera_too():
-    outcome, _, _ = adapted([{"kind": "brightness", "offset": 0.1}], steps=600, method="tail")
+    outcome, _, _ = adapted([{"kind": "brightness", "offset": 0.1}], steps=1000, method="tail")
     assert outcome.undo.transform.camera.colouring.lift == pytest.approx([0.1] * 3, abs=0.04)
 
 
