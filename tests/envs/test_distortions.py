@@ -11,6 +11,14 @@ from tail_dist.envs.distortions import KINDS, distort, truth
 from tail_dist.errors import InputError
 from tail_dist.maps import AffineMap, ChannelMap
 
+CAMERAS = [
+    *({"kind": kind} for kind in ("channel_order", "flip", "turn", "invert", "range", "grey")),
+    {"kind": "transpose_channels"},
+    {"kind": "prism", "degrees": 10},
+    {"kind": "brightness", "factor": 0.5},
+    {"kind": "gamma", "gamma": 2},
+    {"kind": "occlude", "top": 0, "left": 0, "height": 4, "width": 4},
+]
 INVERTIBLE = [
     {"kind": "rotate", "degrees": 33, "channels": [3, 1]},
     {"kind": "permute", "seed": 1},
@@ -75,7 +83,16 @@ def some_actions(env, count=6):
 
 
 def test_every_kind_is_tested_here():
-    assert {spec["kind"] for spec in INVERTIBLE + SENSORS} | {"mass"} == set(KINDS)
+    assert {spec["kind"] for spec in INVERTIBLE + SENSORS + CAMERAS} | {"mass"} == set(KINDS)
+
+
+@pytest.mark.parametrize("spec", CAMERAS, ids=lambda spec: spec["kind"])
+def test_a_camera_changes_frames_and_is_exactly_undone_unless_lossy(spec):
+    frame = gym.make("ColourGrid-v0").reset(seed=0)[0]
+    env = distort(gym.make("ColourGrid-v0"), [spec])
+    shown = env.reset(seed=0)[0]
+    assert shown in env.observation_space and not np.array_equal(shown, frame)
+    assert np.array_equal(truth(env).undo(shown), frame) != truth(env).lossy
 
 
 @pytest.mark.parametrize("make", [cartpole, Arm])

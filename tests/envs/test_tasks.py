@@ -14,8 +14,8 @@ LEFT, RIGHT, UP, DOWN = range(4)
 OURS = [name for name, spec in gym.registry.items() if "tail_dist" in str(spec.entry_point)]
 
 
-def test_both_tasks_are_registered():
-    assert sorted(OURS) == ["Grid-v0", "Tree-v0"]
+def test_the_tasks_are_registered():
+    assert sorted(OURS) == ["ColourGrid-v0", "Grid-v0", "Tree-v0"]
 
 
 @pytest.mark.filterwarnings("error")
