@@ -35,9 +35,10 @@ def truth(env: gym.Env) -> Truth:
     stack = [wrapper for wrapper in wrappers if isinstance(wrapper, DistortObservation)]
     action_maps = [wrapper.undo for wrapper in wrappers if isinstance(wrapper, PermuteActions)]
     source = stack[0].inner if stack else target
-    identity: ChannelFunction = ChannelMap.identity(source.size)
-    forward = reduce(_then, [wrapper.forward for wrapper in stack], identity)
-    backward = reduce(_then, [wrapper.backward for wrapper in reversed(stack)], identity)
+    forward: ChannelFunction = ChannelMap.identity(source.size)
+    backward: ChannelFunction = ChannelMap.identity(target.size)
+    forward = reduce(_then, [wrapper.forward for wrapper in stack], forward)
+    backward = reduce(_then, [wrapper.backward for wrapper in reversed(stack)], backward)
     action_map = reduce(_then_act, action_maps) if action_maps else None
     undo = UndoMap(cast(Transform, backward), source, target, action_map)
     return Truth(forward, undo, any(wrapper.lossy for wrapper in stack))
