@@ -7,6 +7,7 @@ import numpy as np
 
 from tail_dist.episodes import Episode
 from tail_dist.errors import InputError
+from tail_dist.maps import AffineMap
 from tail_dist.methods.identify.estimate import Estimate
 from tail_dist.methods.problem import Outcome
 from tail_dist.methods.senses import identifier_for, judge_for
@@ -144,10 +145,15 @@ class _Run:
         refit = self.identifier.estimate(self.episodes, afresh=afresh, may_bend=True)
         drifts = self._drifts(fitted, refit, flat(trial))
         is_settled = _overall(drifts) < SETTLED and refit.has_form_of(fitted)
+        # Probes leave a dense map's many weights rough where the policy goes, so it is fitted
+        # there before it can count as settled.
+        is_dense = isinstance(refit.transform, AffineMap) and not self.source.is_repeatable
+        is_settled &= previous is not None or not is_dense
         chosen = replace(refit, transform=tried.transform) if is_settled else refit
         if is_settled and previous and previous.is_settled and tried is previous.chosen:
             trial = [[*old, *new] for old, new in zip(previous.trial, trial, strict=True)]
-        assessment = self.judge.assess(chosen, trial, _overall(drifts, FITFUL))
+        fitful = 0 if self.problem.source.observations.has_image else FITFUL
+        assessment = self.judge.assess(chosen, trial, _overall(drifts, fitful))
         self.problem.reporter.metrics(assessment.metrics, self.judge.undo_map(chosen))
         return _Round(chosen if tried is fitted else refit, chosen, trial, assessment, is_settled)
 

@@ -174,7 +174,7 @@ class Source:
         """A failing policy holds the robot in corners that only its own actions lead to."""
 
         def request() -> EpisodeRequest:
-            actions = log[rng.integers(len(log))].actions[: self.problem.horizon]
+            actions = log[int(rng.integers(len(log)))].actions[: self.problem.horizon]
             return EpisodeRequest.draw(Script(actions), len(actions), rng)
 
         return self._gather(request, steps)
