@@ -25,6 +25,8 @@ RELAXED = 0.15
 """A strain under which the dynamics need no better explanation."""
 CLEARLY_BETTER = 0.08
 """The fall in surprise that an action map or a delay must bring."""
+LUCK = 3.5
+"""Divided by the root of the number of readings: the fall that a mirror image can get by chance."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,8 +58,8 @@ class Search:
     def run(self) -> Lead:
         replays = self._replay(self.episodes)
         plain = self._lead(Reading(), replays)
-        best = self._best(plain)
-        if strain(self.model, best.affine, self._steps(Reading())) < RELAXED:
+        best, steps = self._best(plain), self._steps(Reading())
+        if strain(self.model, best.affine, steps) < RELAXED:
             return plain
         rivals = self._with_other_actions(best, replays)
         if delay := likely_delay(replays, self.episodes, self.source.actions):
@@ -65,7 +67,8 @@ class Search:
             if read := late(self.episodes):
                 rivals.append((late, self._best(self._lead(late, self._replay(read)))))
         scores = [self._surprise(*rival) for rival in rivals]
-        if min(scores, default=np.inf) > self._surprise(Reading(), best) - CLEARLY_BETTER:
+        margin = max(CLEARLY_BETTER, LUCK / np.sqrt(len(steps) * len(self.model.smooth)))
+        if min(scores, default=np.inf) > self._surprise(Reading(), best) - margin:
             return plain
         # A symmetric body has mirror solutions. The one that changes least is the likeliest.
         bar = min(scores) + CLEARLY_BETTER / 4
