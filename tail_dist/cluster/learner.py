@@ -152,6 +152,7 @@ class Learner:
                 cause = str(error).strip().splitlines()[-1]
                 problem.reporter.phase("Replacing the learner, which died")
                 self.close()
+                self._placement = self._placement.for_replacements
                 self.actor = self._start()
         raise TailDistError(f"The learner died {MOST_ATTEMPTS} times. {cause}")
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import ray
@@ -26,7 +26,20 @@ class Placement:
     worker: Resources
     learner: Resources
     learner_threads: int
-    wait_seconds: float
+    settings: ClusterSettings
+
+    @property
+    def wait_seconds(self) -> float:
+        return self.settings.wait_seconds or WAIT_SECONDS
+
+    @property
+    def for_replacements(self) -> "Placement":
+        """A lost node takes its cores with it, so a replacement reserves none unless told to."""
+        return replace(
+            self,
+            worker={**self.worker, "CPU": _given(self.settings.worker_cpus, 0)},
+            learner={**self.learner, "CPU": _given(self.settings.learner_cpus, 0)},
+        )
 
     @property
     def bundles(self) -> list[Resources]:
@@ -71,7 +84,7 @@ def place(
             {"CPU": _given(settings.worker_cpus, worker_cpus), **settings.worker_resources},
             {"CPU": _given(settings.learner_cpus, learner_cpus), "GPU": _rounded_down(gpus)},
             threads,
-            settings.wait_seconds or WAIT_SECONDS,
+            settings,
         )
 
     placement = asking(1, threads)

@@ -211,6 +211,7 @@ class RolloutActors:
         ray.kill(self.actors[slot])
         with suppress(RayError):
             ray.get(self.actors[slot].ready.remote(), timeout=CLOSING_SECONDS)
+        self._placement = self._placement.for_replacements
         self.actors[slot] = self._start(slot)
         self.actors[slot].use_policies.remote(self._policies)
         self._unproven.add(slot)
