@@ -162,6 +162,7 @@ def test_bad_input_is_named_before_any_target_step(robot, changes, message):
     assert not list(Path().glob("runs/*"))
 
 
+@pytest.mark.slow
 def test_halfcheetah_runs_again_behind_a_dense_black_box(policies_dir, ray_cluster):
     make_source = partial(gym.make, "HalfCheetah-v5")
 

@@ -40,9 +40,11 @@ def frozen():
     [
         (distorted({"kind": "zero", "channels": [0]}), "Nothing in the target carries channel 0"),
         (distorted({"kind": "delay", "steps": 4}), "arrive 4 step(s) late"),
-        (distorted({"kind": "noise", "deviation": 0.5}), "too noisy"),
+        pytest.param(
+            distorted({"kind": "noise", "deviation": 0.5}), "too noisy", marks=pytest.mark.slow
+        ),
         (lambda: Arm(strength=0.3), "does not behave as in the source"),
-        (unrelated, "do not explain"),
+        pytest.param(unrelated, "do not explain", marks=pytest.mark.slow),
         (frozen, "Nothing in the target carries"),
     ],
 )

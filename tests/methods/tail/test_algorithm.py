@@ -72,6 +72,7 @@ def test_the_adversarial_form_undoes_most_of_a_stretch():
     assert last["wasserstein"] < first["wasserstein"] / 4
 
 
+@pytest.mark.slow
 def test_line_10_sharpens_a_policy_learned_from_narrow_demonstrations():
     along_the_walls = Linear([[0, 0], [-20, 0], [0, 0], [0, 0]], [-99, 130, -99, 0])
     lengths = []
