@@ -12,4 +12,4 @@ sweep:
     target.distortions.degrees: [45, 90, 180]
     policy.train.regime: [low-entropy, high-entropy, sub-optimal]
     tail.alpha: [1.2, 5, 32]
-    seed: [0, 1, 2]
+    seed: [0, 1]
