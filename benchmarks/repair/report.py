@@ -50,7 +50,7 @@ def write(results: Path) -> None:
     logged = runs.dropna(subset="log").groupby(["log", "task"])
     tables["From logs"] = logged.agg({"recovery": mean_and_worst, "verdict": _counts})
 
-    judged = runs.dropna(subset="verdict")
+    judged = runs[runs.log.isna()].dropna(subset="verdict")
     bands = pd.cut(
         judged.recovery, [-1e9, 0.8, 0.95, 1e9], labels=["< 0.8", "0.8 to 0.95", "> 0.95"]
     )
