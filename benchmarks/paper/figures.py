@@ -72,6 +72,7 @@ def _curves(sources: Sources, results: Path, seeds: int) -> Figure:
     for metric, axis in axes.items():
         label_curve(axis, metric)
     axes["wasserstein"].set_yscale("symlog", linthresh=1)
+    axes["wasserstein"].set_ylim(bottom=-0.2)
     axes["undo_error"].set_yscale("log")
-    axes["target_return"].legend(frameon=False)
+    axes["undo_error"].legend(frameon=False, loc="lower left", fontsize=9)
     return figure
