@@ -1,7 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 EXTRAS := sb3,mujoco,box2d,minari,minigrid,onnx,gpu,dev
+
+# pip would take minutes to compile every file, so Python compiles what is imported. It must keep
+# the result, or each of Ray's processes starts several times slower.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup demo lint test test-slow
 
@@ -11,6 +15,7 @@ setup: .venv/installed
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check \
 		--constraint constraints.txt --editable ".[$(EXTRAS)]"
+	$(BIN)/python -c "import tail_dist.job.sweep, tail_dist.methods.run, mlflow, ray.tune"
 	touch $@
 
 demo: setup
