@@ -75,14 +75,15 @@ class ObservationLayout:
         """One observation or a batch -> a new float64 array (..., size)."""
         parts = []
         for field in self.fields:
-            values = np.array(_look_up(observation, field.path), dtype=np.float64)
+            given = _look_up(observation, field.path)
+            try:
+                values = np.array(given, dtype=np.float64)
+            except (TypeError, ValueError) as error:
+                got = f"a {type(given).__name__} that is no array of numbers"
+                raise _misfit(field, got) from error
             batch_axes = values.ndim - len(field.shape)
             if batch_axes < 0 or values.shape[batch_axes:] != field.shape:
-                name = f" under {'.'.join(field.path)!r}" if field.path else ""
-                raise InputError(
-                    f"Expected an observation{name} of shape {field.shape}, or a batch of them, "
-                    f"but got shape {values.shape}."
-                )
+                raise _misfit(field, f"shape {values.shape}")
             parts.append(values.reshape(*values.shape[:batch_axes], field.size))
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
 
@@ -101,6 +102,13 @@ class ObservationLayout:
             parent[field.path[-1]] = values
             start += field.size
         return observation
+
+
+def _misfit(field: Field, got: str) -> InputError:
+    name = f" under {'.'.join(field.path)!r}" if field.path else ""
+    return InputError(
+        f"Expected an observation{name} of shape {field.shape}, or a batch of them, but got {got}."
+    )
 
 
 def _look_up(observation: Any, path: tuple[str, ...]) -> Any:

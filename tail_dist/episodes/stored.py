@@ -15,6 +15,11 @@ from tail_dist.episodes.spaces import ActionSpec, Field, ObservationLayout
 from tail_dist.errors import InputError, TailDistError
 
 
+def expanded(path: str | os.PathLike[str]) -> Path:
+    """As a shell expands `~`. `Path.expanduser` raises on a name like ~runs that is no user's."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """A scratch file that becomes `path` once it is whole, and is removed otherwise."""

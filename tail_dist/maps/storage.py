@@ -11,7 +11,14 @@ import numpy as np
 import safetensors.numpy
 
 from tail_dist.episodes import ObservationLayout
-from tail_dist.episodes.stored import atomic_path, check_version, layout_from_json, reading, to_json
+from tail_dist.episodes.stored import (
+    atomic_path,
+    check_version,
+    expanded,
+    layout_from_json,
+    reading,
+    to_json,
+)
 from tail_dist.errors import InputError
 from tail_dist.maps.families import ActionMap, AffineMap, ChannelMap, NeuralMap, Transform
 from tail_dist.maps.findings import Findings
@@ -90,7 +97,7 @@ def _as_tuples(value: Any) -> Any:
 
 
 def _find_description(given: str | Path) -> Path:
-    path = Path(given).expanduser()
+    path = expanded(given)
     if not path.exists():
         raise InputError(f"There is no map or run folder at {path}.")
     if path.is_file() and path.suffix != ".safetensors":

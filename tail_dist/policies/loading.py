@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tail_dist.episodes import ActionSpec, ObservationLayout
+from tail_dist.episodes.stored import expanded
 from tail_dist.errors import InputError
 from tail_dist.policies.blame import blamed
 from tail_dist.policies.callables import from_code
@@ -36,9 +37,9 @@ def load_policy(
 
     `normalize` names VecNormalize statistics, for a policy that does not find or hold its own.
     """
-    normalize = None if normalize is None else Path(normalize).expanduser()
+    normalize = None if normalize is None else expanded(normalize)
     if isinstance(policy, str | os.PathLike):
-        return _from_path(Path(policy).expanduser(), observations, actions, normalize)
+        return _from_path(expanded(policy), observations, actions, normalize)
     if inspect.ismethod(policy) and policy.__name__ == "predict":
         policy = policy.__self__
     if _is_a(policy, "ray.rllib.utils.checkpoints", "Checkpointable"):

@@ -252,6 +252,18 @@ def test_a_column_of_whole_numbers_fits_either_kind_of_space(tmp_path):
         fit_recording(sample(ActionSpec(3)), ActionSpec(4))
 
 
+def test_a_log_takes_the_other_side_s_dtypes_only_where_they_hold_its_values(tmp_path):
+    np.savez(tmp_path / "log.npz", obs=[[1, 0.5, 300], [2, 0, 0]], actions=[1])
+    live = ObservationLayout(tuple(Field((key,), (1,), "uint8") for key in "abc"))
+    fitted = fit_recording(read_recording(tmp_path / "log.npz"), ActionSpec(2), live)
+    assert [field.dtype for field in fitted.observations.fields] == ["uint8", "float32", "float32"]
+
+
+def test_a_log_that_states_its_observation_space_keeps_it():
+    vector = ObservationLayout.vector(KEYED.size, "float64")
+    assert fit_recording(sample(BOX, vector), BOX, KEYED).observations == vector
+
+
 def test_two_logs_share_one_action_space(tmp_path):
     few, more, smooth = (logged(tmp_path, each) for each in ([1, 1], [3, 0], [-0.5, 0.5]))
     assert shared_action_spec(few, more) == ActionSpec(4)

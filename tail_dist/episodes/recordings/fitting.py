@@ -1,23 +1,25 @@
 """Giving a recording the spaces that its file does not tell."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from tail_dist.episodes.episode import Episode
 from tail_dist.episodes.recordings.recording import (
     Recording,
     as_actions,
     guess_action_spec,
     unbounded_box,
 )
-from tail_dist.episodes.spaces import ActionSpec, ObservationLayout
+from tail_dist.episodes.spaces import ActionSpec, Field, ObservationLayout
 from tail_dist.errors import InputError
 
 
 def fit_recording(
     recording: Recording, actions: ActionSpec, observations: ObservationLayout | None = None
 ) -> Recording:
-    """The recording in a known action space. A plain vector also takes a layout of its size."""
+    """The recording in a known action space. Bare columns also take a layout of their size."""
     if recording.declares_actions and not _are_alike(recording.actions, actions):
         raise InputError(f"The recording's actions are {recording.actions}, not {actions}.")
     episodes = [
@@ -25,10 +27,24 @@ def fit_recording(
         for at, episode in enumerate(recording.episodes)
     ]
     layout = recording.observations
-    is_vector = not layout.is_dict and len(layout.fields[0].shape) == 1
-    if observations is not None and observations.size == layout.size and is_vector:
-        layout = replace(layout, fields=observations.fields)
+    # A file that states its action space states its observation space too.
+    is_bare = not (recording.declares_actions or layout.is_dict or layout.fields[0].shape[1:])
+    if observations is not None and observations.size == layout.size and is_bare:
+        layout = replace(layout, fields=tuple(_fields_that_hold(episodes, observations)))
     return Recording(episodes, layout, actions)
+
+
+def _fields_that_hold(episodes: Sequence[Episode], layout: ObservationLayout) -> Iterator[Field]:
+    """The layout's fields, as float32 where a narrower dtype would round the recorded values."""
+    start = 0
+    for field in layout.fields:
+        span = slice(start, start := start + field.size)
+        logged = (episode.observations[:, span] for episode in episodes)
+        with np.errstate(invalid="ignore", over="ignore"):
+            holds = field.dtype in ("float32", "float64") or all(
+                np.array_equal(values.astype(field.dtype), values) for values in logged
+            )
+        yield field if holds else replace(field, dtype="float32")
 
 
 def fit_actions(values: np.ndarray, spec: ActionSpec, owner: str) -> np.ndarray:

@@ -9,7 +9,7 @@ from types import ModuleType
 
 from tail_dist.episodes.recordings.columns import ColumnSettings
 from tail_dist.episodes.recordings.recording import Recording
-from tail_dist.episodes.stored import reading
+from tail_dist.episodes.stored import expanded, reading
 from tail_dist.errors import InputError
 
 MODULES = {
@@ -36,12 +36,12 @@ FOLDER_MARKS = {
 
 def is_recording(given: str | os.PathLike[str]) -> bool:
     """Whether text means a recording, even a missing one, and not an environment's id."""
-    return _format_of(Path(given).expanduser()) is not None
+    return _format_of(expanded(given)) is not None
 
 
 def read_recording(given: str | Path, columns: ColumnSettings | None = None) -> Recording:
     """Episodes in float64, and the spaces as far as the file tells them. Nothing is unpickled."""
-    path = Path(given).expanduser()
+    path = expanded(given)
     if not path.exists():
         raise InputError(f"There is no recording at {path}.")
     if (name := _format_of(path)) is None:
@@ -58,7 +58,7 @@ def read_recording(given: str | Path, columns: ColumnSettings | None = None) -> 
 
 def recording_writer(given: str | Path) -> Callable[[Recording], None]:
     """Check that a recording can go to a new path, before any step is spent on it."""
-    path = Path(given).expanduser()
+    path = expanded(given)
     name = {".csv": "CSV", ".parquet": "Parquet", ".npz": "npz", "": "Minari"}.get(
         path.suffix.lower()
     )

@@ -10,7 +10,7 @@ from tail_dist.episodes.recordings.csv_file import read_table, write_columns
 from tail_dist.episodes.recordings.fitting import fit_actions
 from tail_dist.episodes.recordings.table import episode_rows, numbering
 from tail_dist.episodes.spaces import ActionSpec
-from tail_dist.episodes.stored import reading
+from tail_dist.episodes.stored import expanded, reading
 
 
 def write_probes(path: str | Path, sequences: Sequence[np.ndarray]) -> None:
@@ -23,7 +23,7 @@ def write_probes(path: str | Path, sequences: Sequence[np.ndarray]) -> None:
 
 
 def read_probes(given: str | Path, actions: ActionSpec) -> list[np.ndarray]:
-    path = Path(given).expanduser()
+    path = expanded(given)
     with reading(path, "a probe file"):
         table = read_table(path, ColumnSettings(), needs_observations=False)
         table.require(table.selection.actions)
