@@ -11,6 +11,7 @@ import gymnasium as gym
 from pydantic import PlainSerializer, model_validator
 
 from tail_dist.cluster.training_settings import TrainingSettings
+from tail_dist.config.shorthand import module_file
 from tail_dist.config.validation import Strict
 from tail_dist.envs.opening import make_registered, open_distorted
 from tail_dist.episodes import ActionSpec, ObservationLayout
@@ -79,7 +80,10 @@ class EnvironmentConfig(Strict):
         elif self.python is not None:
             make = _still_there(self.python)
         else:
-            raise InputError("This needs a live environment: a Gymnasium id or a factory.")
+            raise InputError(
+                f"{self.recording} is a recording, but this needs a live environment: "
+                "a Gymnasium id or a factory."
+            )
         if not callable(make):
             raise InputError(
                 f"{self.factory or describe(make)} is not a function that returns an environment. "
@@ -133,16 +137,26 @@ def _attribute(reference: str, folder: Path | None) -> Any:
 
 
 def _imported(name: str, folder: Path | None) -> Any:
-    if folder is not None and str(folder) not in sys.path:
-        sys.path.append(str(folder))
+    wanted = folder and module_file(folder, name)
+    if folder is not None:
+        if wanted is None:
+            raise InputError(f"There is no {name.replace('.', '/')}.py in {folder}.")
+        if str(folder) not in sys.path:
+            sys.path.append(str(folder))
+    place = f" from {folder}" if folder else ""
     try:
         module = importlib.import_module(name)
     except Exception as error:
-        place = f" from {folder}" if folder else ""
         raise InputError(
             f"Importing {name}{place} raised {type(error).__name__}: {error}"
         ) from error
-    file = getattr(module, "__file__", None)
-    if folder is not None and file and not Path(file).absolute().is_relative_to(folder):
-        raise InputError(f"The module {name} in {folder} is hidden by {file}. Rename it.")
+    except SystemExit as error:
+        raise InputError(
+            f"Importing {name}{place} ran it as a script, which exited. "
+            'Put that part under `if __name__ == "__main__":`.'
+        ) from error
+    # Python keeps one module of each name, so a source's env.py could stand in for a target's.
+    found = getattr(module, "__file__", None)
+    if wanted and not (found and wanted.samefile(found)):
+        raise InputError(f"{wanted} is hidden by {found or repr(module)}. Rename it.")
     return module

@@ -7,7 +7,13 @@ from typing import Any
 
 from tail_dist.config.inputs import EnvironmentConfig, PolicyConfig
 from tail_dist.config.schema import Config
-from tail_dist.config.shorthand import absolute, environment_entry, policy_entry, spelled_out
+from tail_dist.config.shorthand import (
+    CODE_KEYS,
+    absolute,
+    environment_entry,
+    policy_entry,
+    spelled_out,
+)
 from tail_dist.config.validation import validated
 from tail_dist.config.yaml_text import parse_yaml, read_yaml
 from tail_dist.errors import InputError
@@ -43,7 +49,11 @@ def parse_overrides(overrides: Sequence[str]) -> dict[str, Any]:
         key, equals, text = override.partition("=")
         if not equals or not all(key.strip().split(".")):
             raise InputError(f"An override has the form key=value, unlike {override!r}.")
-        values[key.strip()] = parse_yaml(text, f"The override {override!r}")
+        # In "target=run #2.csv", YAML would drop the end as a comment.
+        is_name = "#" in text and text.strip()[0] not in "[{'\""
+        values[key.strip()] = (
+            text.strip() if is_name else parse_yaml(text, f"The override {override!r}")
+        )
     return values
 
 
@@ -61,6 +71,8 @@ def with_value(group: Any, names: Sequence[str], value: Any, key: str) -> Any:
     name, *rest = names
     group = {} if group is None else copy.copy(group)
     if isinstance(group, dict):
+        if name in CODE_KEYS:
+            group.pop("import_from", None)  # That was the folder of the code that is replaced.
         group[name] = with_value(group.get(name), rest, value, key)
     elif not isinstance(group, list):
         raise InputError(f"Cannot set {key}: {group!r} has no part named {name!r}.")

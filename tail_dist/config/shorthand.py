@@ -9,11 +9,14 @@ from typing import Any
 import gymnasium as gym
 
 from tail_dist.episodes.recordings import is_recording
+from tail_dist.episodes.stored import expanded
+from tail_dist.errors import InputError
 from tail_dist.store.locations import is_uri
 
 REFERENCE = re.compile(r"(.+\.py|[\w.]{2,}):[A-Za-z_][\w.]*")
 """module:name or file.py:name. A Gymnasium id has a hyphen before its version."""
 PATH_KEYS = ("path", "normalize", "recording", "import_from")
+CODE_KEYS = ("id", "factory", "attribute")
 
 
 def spelled_out(data: Mapping[str, Any], folder: Path) -> dict[str, Any]:
@@ -35,6 +38,7 @@ def spelled_out(data: Mapping[str, Any], folder: Path) -> dict[str, Any]:
 
 
 def policy_entry(value: Any, folder: Path) -> dict[str, Any]:
+    _refuse_bare_script(value)
     if isinstance(value, str) and REFERENCE.fullmatch(value):
         value = {"attribute": value}
     elif not isinstance(value, Mapping):
@@ -43,13 +47,14 @@ def policy_entry(value: Any, folder: Path) -> dict[str, Any]:
 
 
 def environment_entry(value: Any, folder: Path) -> dict[str, Any]:
+    _refuse_bare_script(value)
     if not isinstance(value, Mapping):
         value = {_kind_of_environment(value, folder): value}
     return _anchored(value, folder)
 
 
 def absolute(path: str | os.PathLike[str], folder: Path) -> str:
-    return os.path.normpath(folder.absolute() / Path(path).expanduser())
+    return os.path.normpath(folder.absolute() / expanded(path))
 
 
 def _kind_of_environment(value: Any, folder: Path) -> str:
@@ -69,22 +74,29 @@ def _anchored(entry: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     for key in PATH_KEYS:
         if _is_text(entry.get(key)):
             entry[key] = absolute(entry[key], folder)
-    for key in ("id", "factory", "attribute"):
+    for key in CODE_KEYS:
         if not isinstance(entry.get(key), str):
             continue
         module, _, name = entry[key].rpartition(":")
         package = module.partition(".")[0]
         if module.endswith(".py"):
             file = Path(absolute(module, folder))
+            if "." in file.stem:
+                raise InputError(f"Python cannot import {file}: rename it without the extra dot.")
             entry |= {key: f"{file.stem}:{name}", "import_from": str(file.parent)}
-        elif package not in ("", "tail_dist") and _holds_module(folder, module):
+        elif package not in ("", "tail_dist") and module_file(folder, module):
             entry.setdefault("import_from", absolute(".", folder))
     return entry
 
 
-def _holds_module(folder: Path, module: str) -> bool:
+def module_file(folder: Path, module: str) -> Path | None:
     path = folder.joinpath(*module.split("."))
-    return path.with_suffix(".py").is_file() or (path / "__init__.py").is_file()
+    return next(filter(Path.is_file, (path / "__init__.py", Path(f"{path}.py"))), None)
+
+
+def _refuse_bare_script(value: Any) -> None:
+    if _is_text(value) and Path(value).suffix == ".py":
+        raise InputError(f"Say what to take from {value}, as in {value}:NAME.")
 
 
 def _is_text(value: Any) -> bool:

@@ -9,6 +9,15 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, mo
 
 from tail_dist.errors import InputError
 
+EXPECTED = {
+    **dict.fromkeys(("model_type", "dataclass_type", "dict_type"), "a group of `key: value` lines"),
+    "tuple_type": "a list in [brackets]",
+    "int_parsing": "a whole number",
+    "float_parsing": "a number",
+    "bool_parsing": "true or false",
+}
+"""By pydantic's type of error, where its own words are about Python."""
+
 
 class Strict(BaseModel):
     model_config = ConfigDict(
@@ -57,8 +66,10 @@ def _complaint(model: type[BaseModel], error: Mapping[str, Any]) -> str:
         return f"The key {key!r} is missing."
     if error["type"] == "value_error":
         cause = str(error["ctx"]["error"])
-    elif error["type"] in ("model_type", "dataclass_type"):
-        cause = f"This must be a group of `key: value` lines, not {error['input']!r}."
+    elif error["type"] == "string_type" and isinstance(error["input"], bool):
+        cause = "This must be text. Put yes, no, on, off, true and false in quotes."
+    elif error["type"] in EXPECTED:
+        cause = f"This must be {EXPECTED[error['type']]}, not {error['input']!r}."
     else:
         cause = f"{error['msg'].replace('Input should', 'This must')}, not {error['input']!r}."
     return f"{key}: {cause}" if key else cause

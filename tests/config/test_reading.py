@@ -65,6 +65,11 @@ def test_paths_start_from_the_file_and_in_overrides_from_the_working_folder(read
     assert config.out == "s3://bucket/run"
 
 
+@pytest.mark.parametrize("name", ["run #2", "#2", "~runs-of-no-user"])
+def test_a_name_in_an_override_is_kept_whole(read, name):
+    assert read("", f"out={name}").out == str(Path.cwd() / name)
+
+
 def test_overrides_reach_into_short_forms_and_lists(read):
     config = read(
         "",
@@ -85,6 +90,27 @@ def test_a_module_beside_the_file_is_found(read, tmp_path):
     for name in ("beside_the_file:make", "beside_the_file.py:make"):
         config = read("", "target.args.size=3", text=CLEAN.split("target")[0] + f"target: {name}")
         assert config.target.maker()() == 3
+    text = CLEAN.split("target")[0] + f"target: {name}"
+    assert read("", "target.factory=builtins:dict", text=text).target.maker()() == {}
+
+
+def test_a_module_is_the_very_file_that_was_named(read, tmp_path):
+    (tmp_path / "sim").mkdir()
+    for file in ("sim/namesake.py", "namesake.py"):
+        (tmp_path / file).write_text("make = dict\n")
+    (tmp_path / "a_script.py").write_text("raise SystemExit\n")
+
+    def maker(name):
+        return read(text=f"policy: p.zip\nsource: {name}:make").source.maker()
+
+    maker("sim/namesake.py")
+    for name, message in [
+        ("namesake.py", r"hidden by .*sim.namesake\.py"),
+        ("absent.py", r"no absent\.py in"),
+        ("a_script.py", "ran it as a script"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            maker(name)
 
 
 @pytest.mark.parametrize(
@@ -104,6 +130,11 @@ def test_a_module_beside_the_file_is_found(read, tmp_path):
         ("", ["seed"], r"key=value"),
         ("", ["target.distortions.3.seed=1"], r"list of 1"),
         ("", ["source.factory=a.b:c"], r"id and factory"),
+        ("", ["policy=walker.py"], r"as in walker.py:NAME"),
+        ("", ["source=robot.py"], r"as in robot.py:NAME"),
+        ("", ["source=robot.v2.py:make"], r"robot.v2.py: rename it"),
+        ("channel_names: x, y", [], r"channel_names: .*a list in \[brackets\]"),
+        ("channel_names: [x, on]", [], r"channel_names.1: .*in quotes"),
         ("", ["policy=null"], r"source must be a recording"),
     ],
 )
