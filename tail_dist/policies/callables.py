@@ -60,7 +60,10 @@ def from_code(owner: Any, inputs: ObservationLayout, actions: ActionSpec) -> tup
     if takes_no_arguments(getattr(getattr(owner, "__self__", owner), "reset", None)):
         candidates = [CopyPerEpisode(candidate) for candidate in candidates]
     network, head = first_that_runs(candidates, inputs.size, actions, logits=False)
-    return batched_if_possible(network, inputs.size), head
+    unbatched = None
+    if isinstance(network, UserCode):
+        unbatched = replace(network, feed=network.feed.unbatched)
+    return batched_if_possible(network, inputs.size, unbatched), head
 
 
 def takes_no_arguments(method: Any) -> bool:

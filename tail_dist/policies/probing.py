@@ -25,6 +25,10 @@ class Feed:
     def __call__(self, channels: np.ndarray) -> Any:
         return self.layout.unflatten(channels if self.batched else channels.reshape(-1))
 
+    @property
+    def unbatched(self) -> "Feed":
+        return replace(self, batched=False)
+
 
 def feeds(inputs: ObservationLayout, dtype: str | None = None) -> list[Feed]:
     """The usual way first: a batch in the space's structure, in `dtype` if one is given."""
@@ -70,14 +74,36 @@ def first_that_runs(
     raise faults[0]
 
 
-def batched_if_possible(network: Network, channels: int) -> Network:
-    """The network itself only if a batch gives what its rows give alone."""
+def batched_if_possible(
+    network: Network, channels: int, unbatched: Network | None = None
+) -> Network:
+    """The network itself only if a batch gives what its rows give alone.
+
+    `unbatched` is the same code, handed its observation with no batch axis.
+    """
     by_row, trial = RowByRow(network), mild_trial(channels)
     alone, state = by_row(trial, None, None)
+    if state is not None:
+        return by_row  # No further trials: a traced LSTM crashes the process on another shape.
     with suppress(InputError):
-        if state is None and agree(network(trial, None, None)[0], alone):
+        if agree(network(trial, None, None)[0], alone):
             return network
+    if unbatched is not None and _both_run_but_differ(by_row, RowByRow(unbatched), channels):
+        raise InputError(
+            "The policy takes no batch, and acts differently on an observation and on a batch of "
+            "one, so it is unclear which it expects. Make it take a batch, as in "
+            "`lambda batch: [policy(one) for one in batch]`."
+        )
     return by_row
+
+
+def _both_run_but_differ(first: Network, second: Network, channels: int) -> bool:
+    """As `observation[:2].sum()` does, which on a batch of one sums every channel."""
+    trial = wide_trial(channels)
+    with suppress(InputError), np.errstate(all="ignore"):
+        one, other, again = (each(trial, None, None)[0] for each in (first, second, first))
+        return one.shape == other.shape and agree(one, again) and not agree(one, other)
+    return False
 
 
 def agree(first: np.ndarray, second: np.ndarray) -> bool:

@@ -1,7 +1,10 @@
 """RLlib modules and connectors that only their own classes can run."""
 
 import copy
+import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -156,5 +159,17 @@ def _built(saved: Saved, base: type) -> Any:
         raise InputError(f"The checkpoint names {kind.__name__} where a {base.__name__} belongs.")
     if "device" in saved.arguments:
         arguments["device"] = "cpu"
-    with torch.random.fork_rng(devices=[]), warnings.catch_warnings(action="ignore"):
+    with torch.random.fork_rng(devices=[]), _quietly():
         return kind(*positional, **arguments)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """RLlib logs that its own constructors use what it has deprecated."""
+    disabled = logging.root.manager.disable
+    logging.disable(max(disabled, logging.WARNING))
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(disabled)

@@ -31,6 +31,7 @@ from tail_dist.policies.torch_copies import private_copy
 from tail_dist.policies.torch_network import TorchNetwork
 
 _STATE_NAME = re.compile(r"state|hidden|memory|carry|rnn|lstm|^[hc][xc0]?(_|$)")
+_RECURRENT_LAYER = re.compile(r"aten::(lstm|gru|rnn_)")
 
 
 def from_module(
@@ -53,7 +54,10 @@ def from_module(
         mlp = None if is_double else _plain_mlp(module)
         if mlp is not None and mlp.inputs == inputs.size:
             return mlp, head
-        return batched_if_possible(network, inputs.size), head
+        if _has_scripted_recurrence(module):
+            return RowByRow(network), head
+        unbatched = replace(network, feed=network.feed.unbatched)
+        return batched_if_possible(network, inputs.size, unbatched), head
 
 
 def _at_episode_start(module: nn.Module) -> nn.Module:
@@ -132,6 +136,13 @@ def _keeps_state_inside(network: TorchNetwork, channels: int) -> bool:
             if not agree(first, second) or not all(torch.equal(*pair) for pair in buffers):
                 return True
     return False
+
+
+def _has_scripted_recurrence(module: nn.Module) -> bool:
+    """A trace drops these layers' checks, so a batch of another size can crash the process."""
+    scripts = (part for part in module.modules() if isinstance(part, torch.jit.ScriptModule))
+    graphs = (str(part.inlined_graph) for part in scripts if hasattr(part, "forward"))
+    return any(map(_RECURRENT_LAYER.search, graphs))
 
 
 def _plain_mlp(module: nn.Module) -> Mlp | None:

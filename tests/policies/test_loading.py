@@ -47,6 +47,8 @@ class PredictsOne:
         lambda state: [int(row[1] > 0) for row in state],
         lambda batch: (torch.tensor(batch)[:, 1:] > 0).float(),
         lambda one: int(one[1] > 0),
+        lambda one: int(np.ravel(one)[1] > 0),
+        lambda batch: [batch[0, 1] > 0],
         Predicts(),
         Predicts().predict,
         lambda batch: Predicts().predict(batch),
@@ -57,6 +59,12 @@ def test_ways_to_write_one_rule(given):
     actions, state = load_policy(given, VECTOR, CHOICE).act(CHANNELS)
     np.testing.assert_array_equal(actions, (CHANNELS[:, 1] > 0).astype(np.int64), strict=True)
     assert state is None
+
+
+def test_code_for_one_observation_may_draw_from_its_own_generator():
+    rng = np.random.default_rng(0)
+    policy = load_policy(lambda _: rng.integers(2), VECTOR, CHOICE)
+    assert policy.act(CHANNELS)[0].shape == (9,)
 
 
 def test_a_function_gets_the_space_s_structure_and_its_actions_are_clipped():
@@ -120,8 +128,9 @@ def test_the_adapted_policy_maps_observations_and_actions():
     np.testing.assert_array_equal(adapted.predict(CHANNELS)[0], CHANNELS[:, 0] <= 0)
     action, state = adapted.predict([-1, 1], deterministic=True)
     assert (action.shape, int(action), state) == ((), 1, None)
-    with pytest.raises(InputError, match=r"shape \(2,\)"):
-        adapted.predict([1, 2, 3])
+    for misfit in ([1, 2, 3], {"x": 1}, (np.zeros(2), {})):
+        with pytest.raises(InputError, match=r"shape \(2,\)"):
+            adapted.predict(misfit)
 
 
 @pytest.mark.parametrize(
@@ -132,6 +141,9 @@ def test_the_adapted_policy_maps_observations_and_actions():
         (lambda batch: batch, "gives 2 numbers .* need one action"),
         (lambda batch: None, "gave None"),
         (lambda batch: batch[:, 7], r"failed .* shape \(2,\) \(IndexError"),
+        (lambda one: int(one[1:].sum() > 0), "unclear which it expects"),
+        (lambda batch: [int(batch[0].sum() > 0)], "unclear which it expects"),
+        (torch.nn.LogSoftmax(dim=0), "unclear which it expects"),
         (Predicts, "not the class Predicts"),
         ({"weights": 1}, "not dict"),
         ("absent.zip", r"absent\.zip does not exist"),

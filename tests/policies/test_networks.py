@@ -300,3 +300,20 @@ def test_a_zip_and_its_exports_give_the_same_actions(policies_dir, form, name, t
     channels = np.random.default_rng(0).normal(0, 0.5, (200, spaces[0].size))
     expected, _ = load_policy(path, *spaces).act(channels)
     np.testing.assert_allclose(exported.act(channels)[0], expected, atol=1e-4)
+
+
+class OverHistory(Handed):
+    """Reads a whole history in each call, from zeros that suit only a batch of one."""
+
+    def forward(self, history):
+        zeros = torch.zeros(2, 1, 5)
+        return self.out(self.rnn(history.transpose(0, 1), (zeros, zeros))[0][-1])
+
+
+def test_a_traced_lstm_for_a_batch_of_one_is_never_given_more():
+    module, histories = OverHistory(), torch.rand(4, 1, 3, 4)
+    torch.jit.trace(module, histories[0]).save("history.pt")
+    policy = load_policy("history.pt", ObservationLayout((Field((), (3, 4)),)), TORQUE)
+    expected = torch.cat([module(one) for one in histories]).detach().numpy()
+    actions, _ = policy.act(histories.reshape(4, -1).numpy())
+    np.testing.assert_allclose(actions, expected.clip(TORQUE.low, TORQUE.high), atol=1e-5)
