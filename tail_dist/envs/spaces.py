@@ -52,8 +52,5 @@ def mapped_action_space(space: gym.Space, action_map: ActionMap) -> gym.Space:
 
 
 def map_actions(action_map: ActionMap, actions: Any, space: gym.Space) -> Any:
-    """Map one action of `space`, or a batch, whatever the shape of a Box."""
-    actions = np.asarray(actions, dtype=space.dtype)
-    if isinstance(space, gym.spaces.Discrete):
-        return action_map(actions)
-    return action_map(actions.reshape(-1, len(action_map.index))).reshape(actions.shape)
+    """Map one action of `space`, or a batch, in the space's dtype."""
+    return action_map(np.asarray(actions, dtype=space.dtype))

@@ -57,9 +57,10 @@ class Export:
                     scratch.write_bytes(content)
         except OSError as error:
             raise InputError(f"Cannot write to the folder {folder}: {error.strerror}.") from error
-        for name in ("undo.onnx", "action.onnx", "adapted.onnx"):
-            if name not in self._files and (folder / name).exists():
-                self.notes.append(f"{folder / name} is not part of this export. Do not mix them.")
+        for pattern in ("undo.onnx", "action.onnx", "adapted.onnx", "adapted-[0-9]*.onnx"):
+            for file in sorted(folder.glob(pattern)):
+                if file.name not in self._files:
+                    self.notes.append(f"{file} is not part of this export. Do not mix them.")
 
     def summary(self) -> str:
         width = max(map(len, self._about))

@@ -57,9 +57,13 @@ def _frame_plan(transform: FrameMap) -> list[str]:
 
 
 def _channel_table(transform: ChannelMap, undo: UndoMap) -> list[str]:
-    def label(layout: ObservationLayout, channel: int) -> str:
+    source_names = undo.source.names
+    # Names that both sides share are one side's, and say nothing of where a channel now lies.
+    target_names = None if undo.target.names == source_names else undo.target.names
+
+    def label(names: tuple[str, ...] | None, channel: int) -> str:
         # repr keeps a name on its line, whatever it holds.
-        return repr(layout.names[channel]) if layout.names else f"channel {channel}"
+        return repr(names[channel]) if names else f"channel {channel}"
 
     rows = zip(
         *(one.tolist() for one in (transform.index, transform.scale, transform.offset)), strict=True
@@ -69,10 +73,12 @@ def _channel_table(transform: ChannelMap, undo: UndoMap) -> list[str]:
         "CHANNELS = [",
     ]
     for channel, (index, scale, offset) in enumerate(rows):
-        origin = f" from {label(undo.target, index)}" if scale else ", which the target lacks"
-        note = "" if transform.untouched[channel] else origin
+        origin = (
+            f"from the target's {label(target_names, index)}" if scale else "which the target lacks"
+        )
+        note = "" if transform.untouched[channel] else f", {origin}"
         lines.append(
-            f"    ({index}, {scale!r}, {offset!r}),  # {label(undo.source, channel)}{note}"
+            f"    ({index}, {scale!r}, {offset!r}),  # {label(source_names, channel)}{note}"
         )
     return [*lines, "]", "INDEX, SCALE, OFFSET = map(np.array, zip(*CHANNELS))"]
 
@@ -131,8 +137,9 @@ def _action(action_map: ActionMap) -> list[str]:
     return [
         *lines,
         "    chosen = np.asarray(chosen)",
-        f"    sent = chosen[..., {action_map.index.tolist()}] * {action_map.sign.tolist()}",
-        f"    return (sent + {action_map.offset.tolist()}).astype(chosen.dtype)",
+        f"    sent = chosen.reshape(-1, {len(action_map.index)})[:, {action_map.index.tolist()}]",
+        f"    sent = sent * {action_map.sign.tolist()} + {action_map.offset.tolist()}",
+        "    return sent.reshape(chosen.shape).astype(chosen.dtype)",
     ]
 
 

@@ -86,7 +86,9 @@ class ActionMap:
         actions = np.asarray(actions)
         if self.sign is None:
             return self.index[actions - self.start]
-        return (actions[..., self.index] * self.sign + self.offset).astype(actions.dtype)
+        # A Box may have several axes, which the map counts through.
+        sent = actions.reshape(-1, len(self.index))[:, self.index] * self.sign + self.offset
+        return sent.reshape(actions.shape).astype(actions.dtype)
 
     def inverse(self) -> "ActionMap":
         back = np.argsort(self.index)

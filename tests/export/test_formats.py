@@ -109,6 +109,19 @@ def test_exported_action_maps_agree_with_the_map(action_map, spec):
         assert_same([action(chosen)], action_map(chosen))
 
 
+def test_an_action_keeps_the_shape_of_its_box():
+    undo = UndoMap(TRANSFORMS["channel"], VECTOR, VECTOR, REWIRED)
+    for action in (undo.action, executed(undo)["action"]):
+        assert action([[0.5], [1], [2]]).tolist() == [[2], [2], [-0.5]]
+
+
+@pytest.mark.parametrize(("names", "origin"), [("xy", "channel 1"), ("ab", "'b'")])
+def test_comments_name_a_target_channel_only_by_a_name_of_its_own(names, origin):
+    source, target = (ObservationLayout((Field((), (2,)),), tuple(own)) for own in ("xy", names))
+    swap = ChannelMap(np.array([1, 0]), np.ones(2), np.zeros(2), 2)
+    assert f"# 'x', from the target's {origin}\n" in numpy_code(UndoMap(swap, source, target))
+
+
 def test_channel_names_stay_comments():
     names = ("x\nraise SystemExit", "y\rimport os", '"""', "\\", "θ", "a\0b")
     named = ObservationLayout(VECTOR.fields, names)
