@@ -26,7 +26,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (demo, adapt, evaluate, explain, export, record, train_source, sweep, ui, sync):
-    app.command()(command)
+    app.command(short_help=command.__doc__)(command)  # Else the list of commands cuts it short.
 
 
 def _show_version(wanted: bool) -> None:

@@ -5,12 +5,13 @@ from typing import Annotated
 
 import typer
 
-from tail_dist.cli.adapt import Overrides
-
 
 def evaluate(
     run: Annotated[str, typer.Argument(help="A run folder, or a saved map.")],
-    overrides: Overrides = None,
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[KEY=VALUE]...", help="Such as policy=FILE or target=ID."),
+    ] = None,
     config: Annotated[Path | None, typer.Option(help="A config in place of the run's own.")] = None,
     episodes: Annotated[int, typer.Option(min=1, help="How many to run.")] = 20,
     baseline: Annotated[
@@ -36,7 +37,7 @@ def evaluate(
         return
     for number, report in enumerate(reports, start=1):
         policy = f"Policy {number}, mean" if len(reports) > 1 else "Mean"
-        typer.echo(f"{policy} of {episodes} episodes:")
+        typer.echo(f"{policy} of {episodes} episode{'s' * (episodes > 1)}:")
         Console(highlight=False).print(table(report["table"]))
         if report["score"]:
             typer.echo(score_line(report["score"]))

@@ -8,15 +8,17 @@ import typer
 
 
 def explain(
-    run: Annotated[Path, typer.Argument(help="A run folder, or a saved map.")],
+    run: Annotated[str, typer.Argument(help="A run folder, or a saved map.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of words.")] = False,
 ) -> None:
     """Say what changed in the target."""
     from tail_dist.maps.explain import explain as explain_map
     from tail_dist.maps.storage import load_findings, load_map
+    from tail_dist.store.remote import readable
 
-    explanation = explain_map(load_map(run), load_findings(run))
-    verdict = _verdict(run.expanduser() / "result.json")
+    with readable(run) as folder:
+        explanation = explain_map(load_map(folder), load_findings(folder))
+        verdict = _verdict(folder / "result.json")
     if as_json:
         typer.echo(json.dumps(explanation.to_json() | verdict, indent=2))
         return

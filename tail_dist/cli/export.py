@@ -36,6 +36,7 @@ def export(
     force: Annotated[bool, typer.Option("--force", help="Replace files that differ.")] = False,
 ) -> None:
     """Write the map as NumPy code and as ONNX, and the map with its policy as one ONNX graph."""
+    from tail_dist.episodes.stored import expanded
     from tail_dist.export.files import Export
     from tail_dist.maps.storage import load_map
     from tail_dist.store.folder import RESULT, read_stored
@@ -59,7 +60,7 @@ def export(
                 files.add_policies(list(_run_policies(folder, result, source, undo)))
             except InputError as error:
                 files.notes.append(f"The policy is left out, so put the map before it. {error}")
-        out = (out or (Path() if is_uri(run) else folder) / "export").expanduser()
+        out = expanded(out or (Path() if is_uri(run) else folder) / "export")
         files.write(out, force)
     typer.echo(f"Wrote to {shlex.quote(str(out))}:\n{files.summary()}")
     if result.get("verdict") in ("partial", "failed"):

@@ -123,7 +123,7 @@ def _environment(text: str, source: bool) -> tuple["EnvironmentConfig", tuple[st
 def _policy(text: str, normalize: Path | None) -> "PolicyConfig":
     from tail_dist.config import policy
 
-    return policy(text).model_copy(update={"normalize": normalize and normalize.expanduser()})
+    return policy(text).model_copy(update={"normalize": normalize})
 
 
 def _map_for(runner: "Runner", path: str) -> "UndoMap":

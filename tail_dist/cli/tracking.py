@@ -32,6 +32,7 @@ def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
 
 def sync(run: Annotated[str, typer.Argument(help="The folder of a run or a sweep.")]) -> None:
     """Send a run to MLflow, after an outage or to another store. Twice does no harm."""
+    from tail_dist.episodes.stored import expanded
     from tail_dist.report.tracking import tracked
     from tail_dist.store.folder import STATE, claimed
     from tail_dist.store.locations import is_uri
@@ -39,7 +40,7 @@ def sync(run: Annotated[str, typer.Argument(help="The folder of a run or a sweep
     def fail(cause: str) -> None:
         raise TailDistError(f"MLflow did not take the run: {cause}")
 
-    location = run if is_uri(run) else str(Path(run).expanduser())
+    location = run if is_uri(run) else str(expanded(run))
     if not is_uri(location) and not Path(location, STATE).is_file():
         raise InputError(f"{run} is not a run folder: it has no {STATE}.")
     with claimed(location) as folder, tracked(folder.path, fail):

@@ -9,11 +9,12 @@ from typing import Any
 from tail_dist.config import Config, make_config
 from tail_dist.config.reading import overridden, parse_overrides, read_data
 from tail_dist.errors import InputError
-from tail_dist.job.inputs import trained
+from tail_dist.job.inputs import recording, trained
 from tail_dist.maps import UndoMap
+from tail_dist.policies.protocol import Policy
 from tail_dist.report.scoring import mean_return, mean_steps, score
 from tail_dist.report.summary import score_rows
-from tail_dist.rollout.horizon import ENDLESS
+from tail_dist.rollout.horizon import ENDLESS, find_horizon
 from tail_dist.rollout.requests import Drive, EpisodeRequest
 from tail_dist.rollout.runner import Role, Runner
 from tail_dist.store.folder import CONFIG, LEARNED_POLICY
@@ -29,7 +30,13 @@ def evaluation_config(run: Path, config_file: Path | None, overrides: Sequence[s
     for key, example in (("policy", "policy=FILE"), ("target", "target=ID or module:factory")):
         if not data.get(key):
             raise InputError(f"There is no {key} to evaluate with. Name one with {example}.")
-    return make_config({"source": data["target"]} | data)
+    config = make_config({"source": data["target"]} | data)
+    if log := config.full_target.recording:
+        raise InputError(
+            f"The target {log} is a recording, in which no policy can act. "
+            "Name a live one with target=ID or module:factory."
+        )
+    return config
 
 
 def evaluate(
@@ -54,8 +61,8 @@ def evaluate(
                 reports.append({"table": score_rows(scored), "score": scored})
                 continue
             rows: dict[str, dict[str, float]] = {"return": {}, "episode steps": {}}
+            steps = config.max_episode_steps or _source_horizon(config, policy)
             for column, behind in [("before", None)] * baseline + [("after", undo)]:
-                steps = config.max_episode_steps or ENDLESS
                 runs = [
                     target.run([EpisodeRequest(Drive(policy, behind), steps, seed)])[0]
                     for seed in range(episodes)
@@ -64,3 +71,14 @@ def evaluate(
                 rows["episode steps"][column] = mean_steps(runs)
             reports.append({"table": rows, "score": None})
     return reports
+
+
+def _source_horizon(config: Config, policy: Policy) -> int:
+    """Where `adapt` cuts episodes, since a robot may never end one itself."""
+    if log := recording(config.source):
+        return max(episode.steps for episode in log.episodes)
+    # A bare map has only the target for a source, and a saved config cannot open a Python object.
+    if config.source == config.target or config.source.python is not None:
+        return ENDLESS
+    with closing(Runner(config.source.maker(), Role.SOURCE, [policy])) as source:
+        return find_horizon(source)
