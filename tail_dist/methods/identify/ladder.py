@@ -11,7 +11,7 @@ from tail_dist.methods.identify.frames import Frame, moving
 from tail_dist.methods.identify.search import Lead
 from tail_dist.methods.identify.sparse import with_sparse
 from tail_dist.methods.identify.uncertainty import standard_errors
-from tail_dist.methods.identify.wiring import least_changed, nearest_wiring, rewire
+from tail_dist.methods.identify.wiring import keeps_places, least_changed, nearest_wiring, rewire
 from tail_dist.methods.source.knowledge import Source
 from tail_dist.methods.source.likelihood import strain
 from tail_dist.methods.source.transitions import Transitions
@@ -31,6 +31,8 @@ class Ladder:
     steps: Transitions
     train: Transitions
     held_out: Transitions
+    unthinned: Transitions
+    """For sparse channels, whose every event counts."""
 
     @classmethod
     def of(cls, source: Source, steps: Transitions) -> "Ladder":
@@ -38,9 +40,9 @@ class Ladder:
         stretch = max(1, min(STRETCH, len(steps) // 16))
         held = np.arange(len(steps)) // stretch % 4 == 2
         if held.sum() < 8:
-            return cls(source, steps, steps, steps)
-        parts = steps, steps.take(~held), steps.take(held)
-        return cls(source, *(part.thinned(MOST_STEPS) for part in parts))
+            return cls(source, steps, steps, steps, steps)
+        train, held_out = (steps.take(rows).thinned(MOST_STEPS) for rows in (~held, held))
+        return cls(source, steps.thinned(MOST_STEPS), train, held_out, steps)
 
     def climb(self, lead: Lead) -> tuple[Lead, Candidate]:
         """Fit each family. Gives the lead brought up to date, and the map chosen."""
@@ -68,7 +70,7 @@ class Ladder:
         rows = np.setdiff1d(np.arange(len(model.rest)), model.smooth)
         blank = np.zeros((len(rows), self.steps.before.shape[1]))
         candidate = candidate.with_rows(rows, AffineMap(blank, model.rest.numpy()[rows]))
-        return with_sparse(model, self.steps, with_flags(model, self.steps, candidate))
+        return with_sparse(model, self.unthinned, with_flags(model, self.steps, candidate))
 
     def loss(self, candidate: Candidate) -> float:
         return candidate.surprise(self.source.dynamics, self.held_out)
@@ -123,8 +125,8 @@ class Ladder:
             otherwise = candidate
         simple = fit(model, self.steps, next(attempts, otherwise), 5)
         # A channel that has not moved, and reads what it should, is presumed healthy.
-        idle = np.flatnonzero(~moving(simple.affine(seen)) & (distances < NEAR))
-        return _frozen(simple, idle, copies)
+        idle = ~moving(simple.affine(seen)) & (distances < NEAR) & keeps_places(simple, self.steps)
+        return _frozen(simple, np.flatnonzero(idle), copies)
 
     def _nearest_copies(self, candidate: Candidate) -> tuple[AffineMap, np.ndarray]:
         """For each row, the plain copy of a channel that is nearest to it, and how near."""

@@ -70,6 +70,13 @@ def least_changed(model: Dynamics, steps: Transitions, wiring: Candidate) -> Can
         wiring = better
 
 
+def keeps_places(candidate: Candidate, steps: Transitions) -> bool:
+    """Whether enough channels stay where they were to presume that a silent one does too."""
+    pulls = np.abs(candidate.affine.weight * steps.observations.std(axis=0))
+    fed = np.flatnonzero(pulls.any(axis=1))
+    return bool(np.sum(pulls[fed].argmax(axis=1) == fed) >= 0.3 * len(fed))
+
+
 def doubt(model: Dynamics, steps: Transitions) -> float:
     """A difference in surprise that proves nothing, however many steps show it.
 

@@ -83,7 +83,7 @@ class Dynamics(nn.Module):
         nn.init.zeros_(self.head.bias)
         self.sides = nn.Sequential()
         if sides := flags + len(self.sparse):
-            self.sides.extend([nn.Linear(inputs + smooth, WIDTH), nn.SiLU()])
+            self.sides.extend([nn.Linear(inputs + smooth + 2 * len(self.sparse), WIDTH), nn.SiLU()])
             self.sides.extend([nn.Linear(WIDTH, WIDTH), nn.SiLU(), nn.Linear(WIDTH, sides)])
 
     @classmethod
@@ -169,14 +169,24 @@ class Dynamics(nn.Module):
         learned = log_scale.clamp(max=5).exp()
         return Prediction(innovations - mean, learned, learned + self.floor)
 
-    def side_channels(self, inputs: Tensor, innovations: Tensor) -> tuple[Tensor, Tensor]:
-        """After each step: the flags' logits, and the sparse channels' deviations from rest.
+    def side_channels(
+        self, inputs: Tensor, innovations: Tensor, events: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """After each step: the flags' logits, and the sparse channels' events.
 
-        A contact shows as a jolt in the innovations.
+        A contact shows as a jolt in the innovations. One part of its force also tells of the
+        others, so `events` may give those that are known, with NaN for the rest.
         """
+        if events is None:
+            events = inputs.new_full((len(inputs), len(self.sparse)), torch.nan)
         unflagged = inputs[:, : len(self.linear) - 1]
-        outputs = self.sides(torch.cat([unflagged, innovations.asinh()], dim=1))
+        hints = events.nan_to_num().asinh(), events.isfinite()
+        outputs = self.sides(torch.cat([unflagged, innovations.asinh(), *hints], dim=1))
         return outputs[:, : len(self.flags)], outputs[:, len(self.flags) :]
+
+    def events(self, observations: np.ndarray) -> Tensor:
+        """(..., channels) -> (..., sparse): how far from its rest each is, in deviations."""
+        return ((torch.tensor(observations) - self.rest) / self.deviation)[..., self.sparse].float()
 
     @property
     def floor(self) -> Tensor:

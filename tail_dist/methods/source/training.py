@@ -14,7 +14,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from tail_dist.methods.source.dynamics import Dynamics, student_loss
 from tail_dist.methods.source.transitions import Transitions
 
-CACHE_VERSION = 4
+CACHE_VERSION = 1
 """Part of the cache's key. Raise it when the model or its training changes."""
 BATCH = 256
 LEARNING_RATE = 4e-3
@@ -55,8 +55,7 @@ def train(steps: Transitions, updates: int, device: str) -> Dynamics:
         model = Dynamics.untrained(steps)
     read = model.read(steps)
     raised = (read.flags[:, len(model.flags) :] > 0).float().to(device)
-    events = (torch.tensor(steps.after) - model.rest) / model.deviation
-    events = events[:, model.sparse].float().to(device)
+    events = model.events(steps.after).to(device)
     # The model must also serve before a target's flags have been found.
     read.flags[::4] = 0
     inputs, innovations = model.inputs(read)[0].to(device), model.innovations(read).to(device)
@@ -64,7 +63,10 @@ def train(steps: Transitions, updates: int, device: str) -> Dynamics:
     model.to(device)
     updates = min(updates, MOST_EPOCHS * math.ceil(len(steps) / BATCH))
     optimiser = torch.optim.AdamW(model.parameters(), betas=(0.9, 0.99), fused=True)
-    rows = torch.randint(len(steps), (updates, BATCH), generator=torch.Generator().manual_seed(0))
+    generator = torch.Generator().manual_seed(0)
+    rows = torch.randint(len(steps), (updates, BATCH), generator=generator)
+    # From no hints at all, in a good share of each batch, to nearly all.
+    hidden_share = torch.linspace(1.4, 0, BATCH)[:, None]
     with torch.enable_grad():
         for update, batch in enumerate(rows.to(device)):
             progress = (update + 1) / updates
@@ -73,9 +75,12 @@ def train(steps: Transitions, updates: int, device: str) -> Dynamics:
             # Weighting by the root of the scale keeps easy states from starving hard ones.
             loss = (student_loss(error, scale) * scale.detach().sqrt()).sum()
             if len(model.sides) and update % 2:
-                logits, values = model.side_channels(inputs[batch], innovations[batch])
+                draws = torch.rand(BATCH, len(model.sparse), generator=generator)
+                hidden = (draws < hidden_share).to(device)
+                hints = events[batch].masked_fill(hidden, torch.nan)
+                logits, values = model.side_channels(inputs[batch], innovations[batch], hints)
                 loss += binary_cross_entropy_with_logits(logits, raised[batch], reduction="sum")
-                loss += (values - events[batch]).square().sum()
+                loss += ((values - events[batch]).square() * hidden).sum()
             optimiser.zero_grad()
             (loss / BATCH).backward()
             optimiser.step()
