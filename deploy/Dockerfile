@@ -2,9 +2,9 @@
 #   docker build -f deploy/Dockerfile -t tail-dist .
 FROM python:3.11-slim
 
-# KubeRay's health checks call wget.
+# KubeRay's health checks call wget, and Triton needs a C compiler.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends wget \
+    && apt-get install --yes --no-install-recommends wget gcc libc6-dev \
     && rm -rf /var/lib/apt/lists/*
 
 WORKDIR /opt/tail-dist

@@ -16,7 +16,8 @@ from tail_dist.methods.problem import Problem
 from tail_dist.methods.run import MethodSettings, run_method
 from tail_dist.policies.loading import load_policy
 from tail_dist.report.scoring import mean_return, true_map
-from tail_dist.rollout.domains import LiveDomain, LocalPool
+from tail_dist.rollout.domains import LiveDomain
+from tail_dist.rollout.pools import LocalPool
 from tail_dist.rollout.requests import Drive, EpisodeRequest, Script
 from tail_dist.rollout.runner import Role, Runner
 

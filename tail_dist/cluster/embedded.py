@@ -2,8 +2,10 @@
 
 import logging
 import os
+import re
 import secrets
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -25,6 +27,7 @@ SILENT = {
     # Ray's workers would otherwise yield to any busy program, in the middle of a robot's episode.
     "RAY_worker_niceness": "0",
 }
+CONNECTING_SECONDS = 20
 LONGEST_TEMPORARY_FOLDER = 20
 """Ray keeps sockets under its folder, and their paths may not exceed about 100 bytes."""
 
@@ -57,6 +60,7 @@ def starting_ray(address: str | None = None, cpus: int = 1) -> Iterator[Callable
     with ExitStack() as stack:
         stack.enter_context(exit_on_sigterm())
         if address and address != "local":
+            _check_reachable(address)
             yield cache(lambda: stack.enter_context(_connected(address)))
         else:
             head = _Head(max(cpus, usable_cpus()))
@@ -91,6 +95,15 @@ def environment_with(variables: Mapping[str, str]) -> Iterator[None]:
         for name in variables:
             os.environ.pop(name, None)
         os.environ.update(previous)
+
+
+def _check_reachable(address: str) -> None:
+    """Ray would retry a wrong address for a quarter of an hour."""
+    if named := re.fullmatch(r"(?:ray://)?\[?([^/\]]+)\]?:(\d{1,5})", address):
+        try:
+            socket.create_connection((named[1], int(named[2])), CONNECTING_SECONDS).close()
+        except OSError as error:
+            raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from error
 
 
 @contextmanager

@@ -94,7 +94,10 @@ class _Cancellable:
 
     def __init__(self, env: gym.Env) -> None:
         self._env, self._context = env, ray.get_runtime_context()
-        self.unwrapped = getattr(env, "unwrapped", env)
+
+    @property
+    def unwrapped(self) -> Any:
+        return getattr(self._env, "unwrapped", self._env)
 
     @classmethod
     def open(cls, make_env: Callable[[], gym.Env]) -> Any:
@@ -160,7 +163,7 @@ class RolloutActors:
         slot = next(slot for slot in slots if slot not in busy)
         self._count += 1
         answer = self._ready(slot).run.remote(self._count, name, cloudpickle.dumps(work))
-        deadline = time.monotonic() + self._rollout_seconds
+        deadline = time.monotonic() + self._rollout_seconds * max(map(len, work))
         self._calls[answer] = _Call(ticket, self._count, slot, steps_of(work), deadline)
 
     def wait(self) -> tuple[int, Delivery]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from tail_dist.errors import InputError
+from tail_dist.store.metrics import NAMES as METRICS
 
 
 @dataclass(frozen=True)
@@ -87,3 +88,5 @@ class SweepSettings:
             raise InputError("samples would repeat the same trials: sweep the key seed instead.")
         if (self.scheduler or self.searcher) and not (self.metric and self.mode):
             raise InputError("A scheduler or a searcher needs metric and mode.")
+        if self.metric and not (self.metric in METRICS or self.metric.startswith("evidence/")):
+            raise InputError(f"metric must be one of {', '.join(METRICS)}, not {self.metric!r}.")

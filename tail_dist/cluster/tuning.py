@@ -16,12 +16,15 @@ from tail_dist.cluster.embedded import environment_with
 from tail_dist.cluster.placement import Resources
 from tail_dist.cluster.search import Axis, SweepSettings
 from tail_dist.errors import InputError, TailDistError
+from tail_dist.store.locations import joined
 
 Values = Mapping[str, Any]
 """One trial's value for each swept key."""
 Report = Callable[[Mapping[str, float]], None]
 
 PLAIN = {
+    # The newer reporter prints its banner whatever the verbosity.
+    "RAY_AIR_NEW_OUTPUT": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     # Ctrl-C must end the sweep as KILLED, and not as if it had finished.
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
@@ -51,10 +54,9 @@ class Trials:
         }
 
 
-def run_trials(trials: Trials, location: str, restore: bool) -> list[tuple[Values, str]]:
-    """Run the sweep, keeping Tune's state at `location`. Gives the failed trials' errors."""
+def run_trials(trials: Trials, parent: str, name: str, restore: bool) -> list[tuple[Values, str]]:
+    """Run the sweep, keeping Tune's state under `parent`. Gives the failed trials' errors."""
     settings = trials.settings
-    parent, _, name = location.rpartition("/")
 
     def trial(drawn: dict[str, Any]) -> None:
         trials.run(trials.values(drawn), lambda metrics: tune.report(dict(metrics)))
@@ -67,6 +69,7 @@ def run_trials(trials: Trials, location: str, restore: bool) -> list[tuple[Value
     space = {key: _domain(axis, settings) for key, axis in settings.parameters.items()}
     with environment_with(PLAIN), _quiet():
         if restore:
+            location = joined(parent, name)
             tuner = tune.Tuner.restore(location, trainable, resume_errored=True, param_space=space)
         else:
             tuner = tune.Tuner(

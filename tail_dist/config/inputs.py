@@ -1,5 +1,6 @@
 """How a config names a policy, a source and a target, and how each is opened."""
 
+import hashlib
 import importlib
 import sys
 from collections.abc import Callable
@@ -19,6 +20,8 @@ from tail_dist.episodes.recordings import ColumnSettings
 from tail_dist.errors import InputError
 from tail_dist.policies.loading import load_policy
 from tail_dist.policies.protocol import Policy
+from tail_dist.store.redaction import HIDDEN
+from tail_dist.store.state import flattened
 
 
 def describe(value: Any) -> str:
@@ -26,7 +29,12 @@ def describe(value: Any) -> str:
     if isinstance(value, str):
         return value
     if isinstance(value, partial):
-        return describe(value.func)
+        given = [*value.args, *(each for _, each in sorted(value.keywords.items()))]
+        plain = [
+            repr(each) if isinstance(each, int | float | Path) else describe(each) for each in given
+        ]
+        # A digest, as the arguments may be secret.
+        return f"{describe(value.func)}(#{hashlib.sha256(repr(plain).encode()).hexdigest()[:8]})"
     named = value if hasattr(value, "__qualname__") else type(value)
     return f"{named.__module__}.{named.__qualname__}"
 
@@ -69,6 +77,11 @@ class EnvironmentConfig(Strict):
 
     def maker(self) -> Callable[[], gym.Env]:
         """A function that opens the environment, and pickles."""
+        if hidden := [key for key, value in flattened(self.args).items() if value == HIDDEN]:
+            raise InputError(
+                f"args.{hidden[0]} is a secret, so it was not saved. "
+                f"Give it again, with an override such as target.args.{hidden[0]}=…"
+            )
         make: Callable[..., gym.Env]
         if self.id is not None:
             module, _, name = self.id.rpartition(":")

@@ -58,6 +58,11 @@ class Config(Strict):
                 "With no policy, one is learned from demonstrations, so the source must be "
                 "a recording."
             )
+        if self.target and self.target.recording and self.method != "auto":
+            raise InputError(
+                f"The method {self.method} acts in the target, so that cannot be a recording. "
+                "The method auto learns from one."
+            )
         if self.source.recording is not None:
             if self.is_experiment:
                 raise InputError("target: The source is a recording, so give an id or a factory.")

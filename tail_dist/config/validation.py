@@ -21,7 +21,12 @@ EXPECTED = {
 
 class Strict(BaseModel):
     model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        # An environment's args may be infinite, and would be saved as null.
+        ser_json_inf_nan="constants",
     )
 
     @model_validator(mode="before")

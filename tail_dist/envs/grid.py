@@ -10,7 +10,6 @@ from tail_dist.errors import InputError
 
 SIZE = 8
 GOAL = (SIZE - 1, SIZE - 1)
-SHORTEST_PATH = sum(GOAL)
 CELLS = np.array([(x, y) for x in range(SIZE) for y in range(SIZE)], dtype=np.float64)
 MOVES = ((-1, 0), (1, 0), (0, -1), (0, 1))
 """Left, right, up and down. y grows downwards."""

@@ -47,6 +47,7 @@ from tail_dist.store.folder import (
 )
 from tail_dist.store.locations import run_location
 from tail_dist.store.metrics import MetricsLog
+from tail_dist.store.redaction import redacted
 from tail_dist.store.state import check_usable, parameters_of, running
 
 
@@ -76,7 +77,7 @@ def adapt_in(folder: RunFolder, config: Config, listener: Listener | None = None
     check_usable(folder, parameters, config.resume)
     with Progress(config.progress) as progress, ExitStack() as tracking:
         with running(folder, "run", config.experiment, parameters), ExitStack() as stack:
-            folder.write(CONFIG, to_yaml(settings))
+            folder.write(CONFIG, to_yaml(redacted(settings)))
             run = _Run(config, folder, progress, listener)
             run.open(environments, stack)
             if config.tracking:
@@ -86,8 +87,8 @@ def adapt_in(folder: RunFolder, config: Config, listener: Listener | None = None
             except BaseException:
                 if run.ledger.spent:
                     progress.note(
-                        "The target's episodes are saved. "
-                        f"To resume, run this again with out={shlex.quote(folder.location)}"
+                        "The target's episodes are saved. To resume, run this again with "
+                        f"out={shlex.quote(folder.location)} resume=true"
                     )
                 raise
         if config.tracking:
@@ -218,7 +219,7 @@ class _Run:
             "explanation": explanation,
             "method": config.method,
             "target_steps": self.ledger.spent,
-            "target_step_cap": config.target_steps,
+            "target_step_cap": 0 if isinstance(self.target, Recording) else config.target_steps,
             "evidence": outcome.evidence,
             "score": score and asdict(score),
             "maps_actions": outcome.undo.action_map is not None,
@@ -272,6 +273,7 @@ class _Run:
             config.seed,
             self.reporter,
             cache=config.cache_folder,
+            first_cap=self.ledger.first_cap,
             checkpoints=StoredCheckpoints(folder, self.ledger, parameters_of(config.as_data())),
         )
 
@@ -284,6 +286,7 @@ class _Run:
             self.target.actions,
             policies,
             source.size,
+            cap,
             folder.publish,
         )
         if ledger.spent > cap:

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from tail_dist.episodes import Episode
 from tail_dist.episodes.recordings import write_probes
-from tail_dist.episodes.stored import atomic_path
 from tail_dist.maps.storage import save_map
 from tail_dist.methods.problem import Outcome
 from tail_dist.policies.storage import save_policy
@@ -16,8 +15,6 @@ from tail_dist.store.metrics import read_curves
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-DOTS_PER_INCH = 110
 
 
 def save_outcome(folder: RunFolder, outcome: Outcome) -> dict[str, str]:
@@ -51,10 +48,11 @@ def save_figures(folder: RunFolder, outcome: Outcome, scorer: Scorer | None) -> 
 
 
 def write_figures(folder: RunFolder, figures: Mapping[str, "Figure | None"]) -> None:
+    from tail_dist.report.figures import save_figure
+
     for name, figure in figures.items():
         if figure is not None:
-            with atomic_path(folder.path / FIGURES / name) as scratch:
-                figure.savefig(scratch, format="png", dpi=DOTS_PER_INCH)
+            save_figure(figure, folder.path / FIGURES / name)
     folder.publish(folder.path / FIGURES)
 
 

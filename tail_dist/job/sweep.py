@@ -26,7 +26,8 @@ from tail_dist.store.folder import (
     claimed,
     read_stored,
 )
-from tail_dist.store.locations import run_location
+from tail_dist.store.locations import joined, run_location
+from tail_dist.store.redaction import redacted
 from tail_dist.store.state import check_free, differences, parameters_of, running
 
 
@@ -57,13 +58,16 @@ def run_sweep(sweep: Sweep, name: str = "sweep") -> SweepResult:
     ):
         _check_usable(folder, parameters, list(sweep.settings.parameters))
         with running(folder, "sweep", first.experiment, parameters):
-            folder.write(CONFIG, to_yaml(settings))
+            folder.write(CONFIG, to_yaml(redacted(settings)))
             if first.tracking:
                 tracking.enter_context(tracked(folder.path, partial(warn_untracked, folder)))
             if first.cache_folder is None:
                 # The trials still share their sources, in the sweep's own folder.
                 sweep = replace(sweep, data={**sweep.data, "cache": folder.path / "cache"})
-            _run_trials(sweep, folder, progress)
+            try:
+                _run_trials(sweep, folder, progress)
+            finally:
+                folder.publish_missing(folder.path / TRIALS)
             progress.phase("Summing up")
             trials = _summarise(sweep, folder, metric)
         if first.tracking:
@@ -121,9 +125,9 @@ def _run_trials(sweep: Sweep, folder: RunFolder, progress: Progress) -> None:
         progress.phase("Running the trials")
         # Tune restores only the same search on the same node. A new one finds its trials on disk.
         search = repr([sweep.settings, sweep.data, bundles, folder.path]).encode()
-        name = f"tune/{hashlib.sha256(search).hexdigest()[:8]}"
-        restore = any(folder.path.glob(f"{name}/experiment_state-*.json"))
-        for values, error in run_trials(trials, f"{folder.location}/{name}", restore):
+        name = hashlib.sha256(search).hexdigest()[:8]
+        restore = any(folder.path.glob(f"tune/{name}/experiment_state-*.json"))
+        for values, error in run_trials(trials, joined(folder.location, "tune"), name, restore):
             runner.record_failure(values, error)
 
 

@@ -51,7 +51,6 @@ class TrialRunner:
             if not (folder.path / RESULT).exists():
                 folder.write(TRIAL, {"values": values})
                 adapt_in(folder, self._placed(values), listen)
-                folder.check_published()
         report(TrialRecord.read(folder.path).final)
 
     def bundles(self, values: Mapping[str, Any]) -> list[Resources]:

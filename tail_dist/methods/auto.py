@@ -61,7 +61,7 @@ class _Run:
         self.rng = np.random.default_rng(self.problem.seed)
         self.identifier, self.judge = identifier_for(source, self.rng), judge_for(source)
         self.trials = Trials(source, self.learned, self.rng)
-        self.budget = self.target.steps_left()
+        self.budget = min(self.target.steps_left(), self.problem.first_cap)
         self.episodes: list[Episode] = []
         self._has_searched_again = False
 
@@ -139,6 +139,8 @@ class _Run:
             trial = self.trials.drive(undo, min(self.budget // 4, ROUND_STEPS))
         else:
             trial = self.trials.drive(undo, max(self._episode_steps, ROUND_STEPS), whole=True)
+        if previous is not None and not flat(trial):
+            return previous  # A fault took the steps that were left.
         self.episodes += flat(trial)
         is_lost = previous is not None and previous.assessment.gap > PARTLY / 2
         afresh, self._has_searched_again = is_lost and not self._has_searched_again, is_lost

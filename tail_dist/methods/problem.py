@@ -1,5 +1,6 @@
 """What a method is given, and what it hands back."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -64,6 +65,8 @@ class Problem:
     cache: Path | None = None
     """Where to keep what is learned about a source."""
     checkpoints: Checkpoints = field(default_factory=NoCheckpoints)
+    first_cap: int = sys.maxsize
+    """Batches are sized by this, so that a run whose cap is raised asks for what it already has."""
 
     def undo_map(self, transform: Transform, action_map: ActionMap | None = None) -> UndoMap:
         return UndoMap(transform, self.source.observations, self.target.observations, action_map)

@@ -30,7 +30,9 @@ def run_method(problem: Problem, settings: MethodSettings) -> Outcome:
 
     judge, budget = judge_for(source), problem.target.steps_left()
     judge.prepare()
-    held_back = min(budget // 4, 4 * problem.horizon * max(1, len(problem.policies)))
+    held_back = min(
+        min(budget, problem.first_cap) // 4, 4 * problem.horizon * max(1, len(problem.policies))
+    )
     if settings.method == "tail":
         undo, learned = run_tail(problem, settings.tail, budget - held_back)
     else:

@@ -15,6 +15,7 @@ from tail_dist.maps import FrameMap, NeuralMap
 from tail_dist.maps.explain.distortion import linear_part, source_statistics
 from tail_dist.maps.explain.wording import Labels, labels_of, printable
 from tail_dist.methods.problem import Outcome
+from tail_dist.report.figures import save_figure
 from tail_dist.report.frame_figures import frames_figure
 
 MOST_LABELS = 60
@@ -37,9 +38,8 @@ def save_explanation_figures(outcome: Outcome, folder: Path) -> list[Path]:
         figures = {folder / "map.png": map_figure(outcome)}
         if has_episodes:
             figures[folder / "channels.png"] = channels_figure(outcome)
-    folder.mkdir(parents=True, exist_ok=True)
     for path, figure in figures.items():
-        figure.savefig(path, dpi=110)
+        save_figure(figure, path)
     return list(figures)
 
 

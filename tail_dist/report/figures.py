@@ -1,7 +1,9 @@
 """Figures of a run: paths in the plane, and curves. They never touch pyplot's global state."""
 
 import math
+import warnings
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,6 +14,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from tail_dist.episodes import Episode
+from tail_dist.episodes.stored import atomic_path
 
 COLOURS = ("#1f5fa8", "#c2402a", "#1d7f4b")
 FAINTEST = 0.08
@@ -22,6 +25,7 @@ CURVES = {
 }
 """The paper's three curves. They come first in a figure."""
 MOST_CURVES = 6
+DOTS_PER_INCH = 110
 Curve = Sequence[tuple[int, float]]
 
 
@@ -104,3 +108,10 @@ def label_curve(axis: Axes, metric: str) -> None:
     axis.xaxis.set_major_formatter(EngFormatter(sep=""))
     axis.grid(color="0.92")
     axis.spines[["top", "right"]].set_visible(False)
+
+
+def save_figure(figure: Figure, path: Path) -> None:
+    with atomic_path(path) as scratch, warnings.catch_warnings():
+        # A channel's name may be in a script that the font lacks.
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(scratch, format="png", dpi=DOTS_PER_INCH)

@@ -124,7 +124,7 @@ class _RunCopy:
         tags = {ID: state["id"], "run_folder": state["location"], "mlflow.source.name": "tail-dist"}
         if parent is not None:
             tags["mlflow.parentRunId"] = parent.id
-        name = state["location"].rstrip("/").rpartition("/")[2]
+        name = state["location"].partition("?")[0].rstrip("/").rpartition("/")[2]
         return self._client.create_run(experiment, int(1000 * state["started"]), tags, name)
 
     def _copy_metrics(self) -> None:
@@ -197,4 +197,4 @@ def main(folder: Path, uri: str) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2])
+    main(Path(sys.argv[1]), os.environ["MLFLOW_TRACKING_URI"])

@@ -10,6 +10,8 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from tail_dist.store.locations import joined
+
 COLOURS = {"restored": "green", "unchanged": "green", "partial": "yellow", "failed": "red"}
 COLUMNS = ("source", "before", "after")
 Rows = Mapping[str, Mapping[str, float]]
@@ -63,11 +65,12 @@ def summary(result: Mapping[str, Any]) -> RenderableType:
     parts += map(Text, result["reasons"])
     if result["explanation"] and verdict != "failed":
         parts += ["", Text(result["explanation"])]
+    steps = f"{result['target_steps']:,} of at most {result['target_step_cap']:,}"
     lines = [
         "",
-        f"Target steps: {result['target_steps']:,} of at most {result['target_step_cap']:,}",
+        f"Target steps: {steps if result['target_step_cap'] else 'none, as it was recorded'}",
         f"Run folder:   {location}",
-        *(f"{label + ':':14}{location}/{name}" for label, name in result["files"].items()),
+        *(f"{label + ':':14}{joined(location, name)}" for label, name in result["files"].items()),
     ]
     if verdict in ("restored", "partial"):
         lines += ["", *_deployment(result)]

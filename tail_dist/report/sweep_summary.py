@@ -78,7 +78,11 @@ def summary_csv(trials: Sequence[TrialRecord]) -> str:
     rows = [
         {
             "trial": each.name,
-            **each.values,
+            # The swept target_steps is the cap, and the metric of that name is what was taken.
+            **{
+                "target_step_cap" if key == "target_steps" else key: value
+                for key, value in each.values.items()
+            },
             "outcome": each.outcome,
             **each.final,
             "error": each.error,

@@ -23,8 +23,9 @@ CLOSING_SECONDS = 180
 def tracked(folder: Path, on_failure: Callable[[str], None]) -> Iterator[None]:
     """`on_failure` gets the cause if MLflow does not hold the whole run when the block ends."""
     process = subprocess.Popen(
-        [sys.executable, "-m", "tail_dist.report.mlflow_copy", str(folder), tracking_uri()],
-        env=IMPATIENT | os.environ | SILENT,
+        [sys.executable, "-m", "tail_dist.report.mlflow_copy", str(folder)],
+        # The URI may hold a password, and other users can read a command line.
+        env=IMPATIENT | os.environ | SILENT | {"MLFLOW_TRACKING_URI": tracking_uri()},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,

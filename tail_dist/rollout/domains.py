@@ -8,13 +8,11 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from tail_dist.episodes import ActionSpec, Episode, ObservationLayout
-from tail_dist.errors import InputError, TailDistError
+from tail_dist.errors import InputError
 from tail_dist.rollout.ledger import Ledger
-from tail_dist.rollout.pools import LocalPool, Pool, WorkerLost
+from tail_dist.rollout.pools import Pool, WorkerLost
 from tail_dist.rollout.requests import EpisodeRequest, Script
 from tail_dist.rollout.runner import batches
-
-__all__ = ["LiveDomain", "LocalPool", "RecordedDomain"]
 
 # Quick episodes travel together, since each call has a cost. A lost worker loses them together.
 TICKET_SECONDS = 0.2
@@ -114,11 +112,6 @@ class LiveDomain:
             for batch in work
         ]
         steps = [request.max_steps for batch in granted for request in batch]
-        if sum(steps) > room:
-            raise TailDistError(
-                f"Faults or earlier attempts have used up the {self.budget} target steps. "
-                "Run again with a higher target_steps and resume=true to keep the episodes."
-            )
         ticket = self.ledger.reserve([each for batch in work for each in batch.requests], steps)
         self.pool.submit(ticket, granted)
         return ticket, work
@@ -136,8 +129,8 @@ class LiveDomain:
 
 
 def _granted(request: EpisodeRequest, room: int, wanted: int) -> EpisodeRequest:
-    """The request, cut to its share of the steps that remain."""
-    steps = max(request.max_steps * room // wanted, min(request.max_steps, 1))
+    """The request, cut to its share of the steps that remain, which may be none."""
+    steps = request.max_steps * room // wanted
     if isinstance(request.behaviour, Script):
         steps = min(steps, len(request.behaviour.actions))
     return replace(request, max_steps=steps)

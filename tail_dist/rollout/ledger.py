@@ -7,6 +7,7 @@ first, holds the requests, and `n.npz` their episodes.
 
 import hashlib
 import json
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -24,6 +25,8 @@ from tail_dist.rollout.requests import Drive, EpisodeRequest, Script
 FORMAT = "tail-dist requests"
 VERSION = 1
 MAX_SIGNATURE = 32
+AGREEMENT = 0.98
+"""Not 1, since rounding can tip a choice between two actions."""
 
 
 class Ledger:
@@ -34,6 +37,8 @@ class Ledger:
         """Every step that was, or may have been, taken."""
         self.position = 0
         """The steps taken as the method sees it: behind `spent` while episodes are replayed."""
+        self.first_cap = sys.maxsize
+        """The cap under which the first steps were taken."""
         self._costs: list[int] = []
 
     def reserve(self, requests: Sequence[EpisodeRequest], granted: Sequence[int]) -> int:
@@ -70,10 +75,12 @@ class StoredLedger(Ledger):
         actions: ActionSpec,
         policies: Sequence[Policy],
         policy_inputs: int,
+        cap: int,
         written: Callable[[Path], None],
     ) -> None:
         super().__init__()
         self._folder, self._spaces, self._written = folder, (observations, actions), written
+        self._policies, self.first_cap = policies, cap
         rng = np.random.default_rng(0)
         self._map_input = rng.standard_normal(observations.size)
         self._policy_inputs = rng.standard_normal((8, policy_inputs))
@@ -89,7 +96,12 @@ class StoredLedger(Ledger):
             {"key": _key(request), "signature": self._signature(request), "steps": steps}
             for request, steps in zip(requests, granted, strict=True)
         ]
-        self._open[ticket] = {"format": FORMAT, "version": VERSION, "requests": entries}
+        self._open[ticket] = {
+            "format": FORMAT,
+            "version": VERSION,
+            "first_cap": self.first_cap,
+            "requests": entries,
+        }
         self._write(ticket, self._open[ticket])
         return ticket
 
@@ -106,18 +118,37 @@ class StoredLedger(Ledger):
         candidates = self._stored.get(_key(request), []) if self._stored else []
         for stored in candidates:
             signature = self._signature(request)
-            if signature.shape == stored.signature.shape and np.allclose(
-                signature, stored.signature, rtol=1e-3, atol=1e-3, equal_nan=True
+            if (
+                signature.shape == stored.signature.shape
+                and np.allclose(signature, stored.signature, rtol=1e-3, atol=1e-3, equal_nan=True)
+                and self._would_act_alike(request.behaviour, stored.episode)
             ):
                 candidates.remove(stored)
                 self.position = max(self.position, stored.position)
                 return stored.episode
         return None
 
+    def _would_act_alike(self, drive: Script | Drive, episode: Episode) -> bool:
+        """Two policies can agree on the signature's inputs, and differ where the episode went."""
+        if not isinstance(drive, Drive) or not episode.steps:
+            return True
+        if not drive.deterministic or drive.action_noise or drive.sensor_noise is not None:
+            return True
+        policy = self._policies[drive.policy] if isinstance(drive.policy, int) else drive.policy
+        spec, state, agreed = self._spaces[1], None, 0
+        for shown, sent in zip(episode.observations, episode.actions, strict=False):
+            seen = drive.undo.transform(shown) if drive.undo else shown
+            (action,), state = policy.act(np.asarray(seen, dtype=np.float64)[None], state)
+            action = drive.undo.action(action) if drive.undo else action
+            wanted, taken = spec.encode(np.stack([np.reshape(action, sent.shape), sent]))
+            agreed += np.allclose(wanted, taken, atol=0.02)
+        return agreed >= AGREEMENT * episode.steps
+
     def _read(self, file: Path) -> None:
         with reading(file, "a run's requests"):
             header = json.loads(file.read_bytes())
             check_version(header, FORMAT, VERSION)
+        self.first_cap = header["first_cap"]
         entries, arrays = header["requests"], file.with_suffix(".npz")
         episodes = load_episodes(arrays) if arrays.exists() else []
         cost = sum([each.steps for each in episodes] or [entry["steps"] for entry in entries])

@@ -9,7 +9,7 @@ import gymnasium as gym
 from tail_dist.episodes import ActionSpec, Episode, ObservationLayout
 from tail_dist.errors import TailDistError
 from tail_dist.rollout.requests import EpisodeRequest
-from tail_dist.rollout.runner import EnvironmentFault, Role, Runner
+from tail_dist.rollout.runner import Role, Runner
 
 Environments = Mapping[str, tuple[Callable[[], gym.Env], Role]]
 """Each environment's factory and role, by name."""
@@ -58,11 +58,10 @@ def deliver(runner: Runner, work: Work) -> Delivery:
     for batch in work:
         try:
             episodes += runner.run(batch)
-        except EnvironmentFault as fault:
-            # The step that failed is in no episode, but the environment may have taken it.
-            return Delivery(episodes + fault.episodes, len(fault.episodes), fault)
         except BaseException as error:
-            return Delivery(episodes, steps_of([batch]), error)
+            # The step that failed is in no episode, but the environment may have taken it.
+            unfinished = runner.latest_episodes()
+            return Delivery(episodes + unfinished, len(unfinished), error)
     return Delivery(episodes)
 
 

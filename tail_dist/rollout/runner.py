@@ -15,6 +15,8 @@ from tail_dist.policies.protocol import Policy
 from tail_dist.rollout.requests import Drive, EpisodeRequest, Script
 from tail_dist.rollout.spaces import action_spec, observation_layout
 
+OLD_GYM = "An environment for the old Gym needs Gymnasium's API, which the package shimmy adds."
+
 
 class Role(IntEnum):
     """Whose episodes these are. No two roles share a reset seed."""
@@ -62,13 +64,18 @@ class Runner:
         self._make_env = make_env
         self._envs = [self._open()]
         self._can_open_more = True
-        self.observations = observation_layout(self._envs[0].observation_space)
-        self.actions = action_spec(self._envs[0].action_space)
+        self._lanes: list[_Lane] = []
+        try:
+            self.observations = observation_layout(self._envs[0].observation_space)
+            self.actions = action_spec(self._envs[0].action_space)
+        except InputError:
+            self.close()
+            raise
         self.action_space = self._envs[0].action_space
 
     def run(self, batch: Sequence[EpisodeRequest]) -> list[Episode]:
         """One episode for each request of one of `batches`."""
-        lanes: list[_Lane] = []
+        lanes = self._lanes = []
         try:
             driven = isinstance(batch[0].behaviour, Drive)
             envs = self._environments(len(batch) if driven else 1)
@@ -80,8 +87,12 @@ class Runner:
                 else:
                     lanes[at].play_script()
         except InputError as error:
-            raise EnvironmentFault(str(error), [lane.episode() for lane in lanes]) from error
-        return [lane.episode() for lane in lanes]
+            raise EnvironmentFault(str(error), self.latest_episodes()) from error
+        return self.latest_episodes()
+
+    def latest_episodes(self) -> list[Episode]:
+        """Those of the last `run`, as far as they got."""
+        return [lane.episode() for lane in self._lanes]
 
     def close(self) -> None:
         while self._envs:
@@ -148,8 +159,12 @@ class _Lane:
         self.rewards: list[float] = []
         self.terminated = self.truncated = False
         with runner.blamed("in reset"):
-            observation, _ = env.reset(seed=len(Role) * request.seed + runner.role)
-        self.observations = [self._checked(observation, step=0)]
+            start = env.reset(seed=len(Role) * request.seed + runner.role)
+        if not (isinstance(start, tuple | list) and len(start) == 2):
+            raise InputError(
+                f"The {runner.role.name.lower()}'s reset must return (observation, info). {OLD_GYM}"
+            )
+        self.observations = [self._checked(start[0], step=0)]
 
     @property
     def drive(self) -> Drive:
@@ -198,11 +213,16 @@ class _Lane:
             sent = action.reshape(space.shape).copy()
         step = len(self.actions) + 1
         with self.runner.blamed(f"at step {step}"):
-            observation, reward, terminated, truncated, _ = self.env.step(sent)
+            observation, reward, *endings, _ = self.env.step(sent)
+        if len(endings) != 2:
+            raise InputError(
+                f"The {self.runner.role.name.lower()}'s step must return (observation, reward, "
+                f"terminated, truncated, info), but gave {len(endings) + 3} values. {OLD_GYM}"
+            )
         self.observations.append(self._checked(observation, step))
         self.actions.append(action)
         self.rewards.append(np.nan if reward is None else cast(float, reward))
-        self.terminated, self.truncated = bool(terminated), bool(truncated)
+        self.terminated, self.truncated = map(bool, endings)
 
     def _checked(self, observation: Any, step: int) -> np.ndarray:
         name, layout = self.runner.role.name.lower(), self.runner.observations
@@ -226,13 +246,13 @@ class _Lane:
         return stored
 
     def episode(self) -> Episode:
-        spec = self.runner.actions
+        # Ctrl-C may come between a step's three appends.
+        spec, steps = self.runner.actions, len(self.rewards)
         actions = (
-            np.array(self.actions, dtype=np.int64)
+            np.array(self.actions[:steps], dtype=np.int64)
             if spec.is_discrete
-            else np.array(self.actions, dtype=np.float64).reshape(-1, spec.size)
+            else np.array(self.actions[:steps], dtype=np.float64).reshape(-1, spec.size)
         )
-        rewards = np.array(self.rewards, dtype=np.float64).reshape(len(actions))
-        return Episode(
-            np.stack(self.observations), actions, rewards, self.terminated, self.truncated
-        )
+        observations = np.stack(self.observations[: steps + 1])
+        rewards = np.array(self.rewards, dtype=np.float64).reshape(steps)
+        return Episode(observations, actions, rewards, self.terminated, self.truncated)

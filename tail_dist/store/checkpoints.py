@@ -21,7 +21,9 @@ HEADER = "tail_dist"
 class StoredCheckpoints:
     def __init__(self, folder: RunFolder, ledger: Ledger, parameters: Mapping[str, Any]) -> None:
         self._folder, self._ledger = folder, ledger
-        self._settings = hashlib.sha256(to_json(parameters).encode()).hexdigest()
+        # A run whose cap is raised goes on from where it was.
+        settings = {key: value for key, value in parameters.items() if key != "target_steps"}
+        self._settings = hashlib.sha256(to_json(settings).encode()).hexdigest()
 
     def load(self, name: str) -> dict[str, np.ndarray] | None:
         """The latest state that was saved under the same settings."""

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from tail_dist.episodes.stored import atomic_path, check_version, reading, to_json
 from tail_dist.errors import InputError, TailDistError
-from tail_dist.store.locations import is_uri
+from tail_dist.store.locations import is_uri, joined
 from tail_dist.store.remote import Remote
 
 FORMAT = "tail-dist run"
@@ -47,7 +47,7 @@ class RunFolder:
         self._unsent: dict[Path, None] = {}
 
     def child(self, name: str) -> "RunFolder":
-        return RunFolder(f"{self.location.rstrip('/')}/{name}", self.path / name)
+        return RunFolder(joined(self.location, name), self.path / name)
 
     def read(self, name: str) -> dict[str, Any] | None:
         """One of our JSON files, or None if it is not there."""
@@ -73,22 +73,42 @@ class RunFolder:
         if self._remote is None:
             return
         self._unsent |= dict.fromkeys(sorted(path.rglob("*")) if path.is_dir() else [path])
+        self._send()
+
+    def publish_missing(self, path: Path) -> None:
+        """Send what other processes wrote under `path`, and may have failed to send."""
+        if self._remote is None:
+            return
+        arrived: set[str] = set()
+        with suppress(OSError):
+            arrived = self._remote.names()
+        for file in sorted(path.rglob("[!.]*")):
+            # These few are rewritten, so the one that arrived may be stale.
+            is_rewritten = file.name in (STATE, METRICS) or file.parent.name == CHECKPOINTS
+            if file.is_file() and (
+                is_rewritten or file.relative_to(self.path).as_posix() not in arrived
+            ):
+                self._unsent[file] = None
+        self._send()
+
+    def check_published(self) -> None:
+        """Raise unless all that was published has arrived."""
+        self._send()
+        if self._unsent:
+            raise TailDistError(
+                f"{len(self._unsent)} files did not reach {self.location}. "
+                f"The whole run is in {self.path}."
+            )
+
+    def _send(self) -> None:
         for file in list(self._unsent):
+            assert self._remote is not None
             try:
                 if file.is_file():
                     self._remote.upload(file, file.relative_to(self.path).as_posix())
             except OSError:
                 return
             del self._unsent[file]
-
-    def check_published(self) -> None:
-        if self._unsent:
-            self.publish(next(iter(self._unsent)))
-        if self._unsent:
-            raise TailDistError(
-                f"{len(self._unsent)} files did not reach {self.location}. "
-                f"The whole run is in {self.path}."
-            )
 
 
 def read_stored(file: Path) -> dict[str, Any] | None:

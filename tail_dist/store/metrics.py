@@ -9,6 +9,14 @@ from pathlib import Path
 
 from tail_dist.episodes.stored import to_json
 
+NAMES = (
+    *("wasserstein", "wasserstein_floor", "jensen_shannon", "pace", "target_return"),
+    *("prediction_error", "behaviour_gap", "target_steps", "success"),
+    *("undo_error", "map_error", "recovery"),
+    *(f"return/{name}" for name in ("adapted", "naive", "reference", "random")),
+)
+"""Every metric but the verdict's evidence, whose names start with evidence/."""
+
 
 @dataclass(frozen=True)
 class Row:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from tail_dist.episodes.stored import expanded
 from tail_dist.errors import InputError
 from tail_dist.store.locations import is_uri
 
@@ -15,7 +16,7 @@ from tail_dist.store.locations import is_uri
 def readable(location: str | os.PathLike[str]) -> Iterator[Path]:
     """A local path with what is at a path or URI, less its episodes."""
     if not is_uri(location):
-        yield Path(location).expanduser()
+        yield expanded(location)
         return
     with tempfile.TemporaryDirectory() as copy:
         Remote(os.fspath(location)).download(Path(copy), leave_out=("episodes", "checkpoints"))
@@ -47,19 +48,24 @@ class Remote:
         if not is_object_store:
             self._system.move(scratch, final)
 
+    def names(self) -> set[str]:
+        """Of the files that are there."""
+        from pyarrow import fs
+
+        everything = fs.FileSelector(self._root, allow_not_found=True, recursive=True)
+        entries = self._system.get_file_info(everything)
+        return {posixpath.relpath(entry.path, self._root) for entry in entries if entry.is_file}
+
     def remove(self, name: str) -> None:
         self._system.delete_file(posixpath.join(self._root, name))
 
     def download(self, folder: Path, leave_out: Collection[str] = ()) -> None:
-        from pyarrow import fs
-
-        everything = fs.FileSelector(self._root, allow_not_found=True, recursive=True)
         try:
-            for entry in self._system.get_file_info(everything):
-                name = Path(posixpath.relpath(entry.path, self._root))
-                if entry.is_file and not {"..", *leave_out} & set(name.parts):
+            for name in self.names():
+                if not {"..", *leave_out} & set(Path(name).parts):
                     (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                    with self._system.open_input_stream(entry.path, compression=None) as stream:
+                    stored = posixpath.join(self._root, name)
+                    with self._system.open_input_stream(stored, compression=None) as stream:
                         (folder / name).write_bytes(stream.read())
         except OSError as error:
             raise InputError(f"Cannot read the storage at {self._uri}: {error}") from error

@@ -1,5 +1,6 @@
 """A run's life: whether a folder may be used, and how the run in it ended."""
 
+import json
 import time
 import uuid
 from collections.abc import Iterator, Mapping
@@ -7,6 +8,7 @@ from contextlib import contextmanager
 from enum import StrEnum
 from typing import Any
 
+from tail_dist.episodes.stored import to_json
 from tail_dist.errors import InputError
 from tail_dist.store.folder import (
     CONTENTS,
@@ -16,6 +18,8 @@ from tail_dist.store.folder import (
     STATE,
     RunFolder,
 )
+from tail_dist.store.locations import JOB_FOLDER
+from tail_dist.store.redaction import redacted
 
 FREE_TO_CHANGE = ("out", "resume", "workers", "cluster", "cache", "tracking", "progress")
 """Top-level keys that do not bear on the result."""
@@ -45,7 +49,12 @@ def flattened(data: Any, prefix: str = "") -> dict[str, Any]:
 
 
 def parameters_of(config: Mapping[str, Any]) -> dict[str, Any]:
-    return flattened({key: config[key] for key in config if key not in FREE_TO_CHANGE})
+    """As they read back from JSON, and the same in whichever folder Ray unpacks a job."""
+    kept = redacted({key: config[key] for key in config if key not in FREE_TO_CHANGE})
+    return {
+        key: JOB_FOLDER.sub(".", value) if isinstance(value, str) else value
+        for key, value in flattened(json.loads(to_json(kept))).items()
+    }
 
 
 def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
@@ -78,8 +87,15 @@ def check_usable(folder: RunFolder, parameters: Mapping[str, Any], resume: bool)
             f"The run folder {folder.location} holds a run on another target "
             f"(it differs in {', '.join(other_target)}). {ADVICE}."
         )
-    if not resume and (is_finished or changed):
-        held = "a finished run" if is_finished else f"a run with another {', '.join(changed)}"
+    if is_finished and (others := [key for key in changed if key != "target_steps"]):
+        raise InputError(
+            f"The run folder {folder.location} already holds a finished run, with another "
+            f"{', '.join(others)}. {ADVICE}."
+        )
+    if not resume and (is_finished or changed or "target.python" in parameters):
+        held = "a run whose target was a Python object, and so cannot be compared with this one"
+        if is_finished or changed:
+            held = "a finished run" if is_finished else f"a run with another {', '.join(changed)}"
         raise InputError(
             f"The run folder {folder.location} already holds {held}. {ADVICE}, "
             "or pass resume=true to build on its episodes if the target is as it was."

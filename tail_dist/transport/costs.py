@@ -1,6 +1,8 @@
 """Differentiable costs between trajectories: our DTW, tslearn's DTW and tslearn's soft-DTW."""
 
 import math
+import os
+import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -92,7 +94,9 @@ class Dtw(Cost):
 
 def runs_on_gpu(device: torch.device) -> bool:
     """Whether the Triton kernels serve this device. Any other's steps visit the CPU kernel."""
-    if device.type != "cuda" or not find_spec("triton"):
+    # Triton compiles a launcher in C for each kernel.
+    has_compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
+    if device.type != "cuda" or not find_spec("triton") or not has_compiler:
         return False
     import triton
 

@@ -4,6 +4,7 @@ import ipaddress
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ import pytest
 import ray
 
 from tail_dist.cluster.embedded import ray_session
+from tail_dist.errors import InputError
 from tests.robots import is_gone, wait_until
 
 PROGRAM = """
@@ -48,7 +50,7 @@ def test_the_cluster_stays_on_loopback_and_leaves_nothing_behind(ending):
         seen = json.loads(driver.stdout.readline())
         processes = [psutil.Process(driver.pid), *psutil.Process(driver.pid).children(True)]
         commands = " ".join(" ".join(each.cmdline()[:3]) for each in processes)
-        sockets = [socket for each in processes for socket in each.net_connections("inet")]
+        sockets = [one for each in processes for one in each.net_connections("inet")]
         if ending:
             driver.send_signal(ending)
             driver.wait()
@@ -72,3 +74,12 @@ def test_a_cluster_that_the_user_started_is_used_and_left_running(ray_cluster):
     with ray_session():
         assert ray.get_runtime_context().gcs_address == address
     assert ray.get(ray.put(1)) == 1
+
+
+def test_an_address_with_no_cluster_is_refused_at_once(monkeypatch):
+    monkeypatch.setattr(ray, "is_initialized", lambda: False)
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unused.getsockname()[1]}"
+        with pytest.raises(InputError, match="Cannot join"), ray_session(address):
+            pass

@@ -7,6 +7,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
+import yaml
 
 import tail_dist
 from tail_dist.envs.distortions import distort
@@ -97,7 +98,9 @@ def test_results_reach_a_uri_and_resume_from_it(robot, tmp_path):
     with pytest.raises(InputError, match="cable came out"):
         adapt(staircase, GRID, robot, out=uri)
     assert sum(each.steps for each in stored_episodes(tmp_path / "bucket/run")) == 59
-    result = adapt(staircase, GRID, robot, out=uri)
+    with pytest.raises(InputError, match="a Python object, and so cannot be compared"):
+        adapt(staircase, GRID, robot, out=uri)
+    result = adapt(staircase, GRID, robot, out=uri, resume=True)
     assert (result.verdict, result.target_steps) == ("restored", robot.steps)
     np.testing.assert_array_equal(tail_dist.load(uri)(CELLS), result.undo(CELLS))
 
@@ -109,9 +112,48 @@ def test_a_finished_run_is_never_overwritten_and_replays_on_request(robot):
         adapt(staircase, GRID, robot, out="run")
     with pytest.raises(InputError, match="another target"):
         adapt(staircase, GRID, TURNED, out="run", resume=True)
+    with pytest.raises(InputError, match="finished run, with another policy"):
+        adapt("typo.zip", GRID, robot, out="run", resume=True)
+    assert "typo" not in Path("run/config.yaml").read_text()
     again = adapt(staircase, GRID, robot, out="run", resume=True)
     assert robot.steps == first.target_steps == again.target_steps
     assert Path("run/metrics.jsonl").read_text() == metrics
+
+
+def turned(degrees, **_):
+    return distort(gym.make(GRID), [{"kind": "rotate", "degrees": degrees}])
+
+
+def test_one_function_with_other_arguments_is_another_target():
+    adapt(staircase, GRID, partial(turned, 90), out="run")
+    with pytest.raises(InputError, match="another target"):
+        adapt(staircase, GRID, partial(turned, 180), out="run", resume=True)
+
+
+@pytest.mark.parametrize(("method", "cap"), [("auto", 120), ("tail", 1500)])
+def test_a_raised_cap_builds_on_the_steps_taken(robot, method, cap):
+    first = adapt(staircase, GRID, robot, target_steps=cap, method=method, out="run")
+    more = adapt(
+        staircase, GRID, robot, target_steps=cap + 400, method=method, out="run", resume=True
+    )
+    assert robot.steps == more.target_steps <= cap + 400
+    if method == "auto":
+        assert (more.verdict, more.target_steps) == ("restored", first.target_steps)
+    else:
+        steps = [step for step, _ in read_curves(Path("run/metrics.jsonl"))["wasserstein"]]
+        resumed = [step for step in steps if step > first.target_steps]
+        paces = dict(read_curves(Path("run/metrics.jsonl"))["wasserstein_floor"])
+        assert resumed and len(set(paces.values())) == 1
+
+
+def test_secrets_are_not_saved_and_infinities_are():
+    args = {"degrees": 90, "api_key": "s3cret", "feed": "rtsp://me:s3cret@cam", "limit": np.inf}
+    adapt(staircase, GRID, {"python": turned, "args": args}, out="run")
+    assert not [file for file in Path("run").rglob("*.*") if b"s3cret" in file.read_bytes()]
+    saved = yaml.safe_load(Path("run/config.yaml").read_text())["target"]["args"]
+    assert saved == args | {"api_key": "<hidden>", "feed": "<hidden>"}
+    with pytest.raises(InputError, match=r"args.api_key is a secret"):
+        adapt(staircase, GRID, {"python": turned, "args": saved})
 
 
 def test_a_folder_in_use_or_with_the_users_files_is_left_alone(robot, tmp_path):
@@ -130,6 +172,12 @@ def nan_source():
     return gym.wrappers.TransformObservation(
         gym.make(GRID), lambda x: np.where(x > 5, np.nan, x), None
     )
+
+
+class OldGrid(Grid):
+    def step(self, action):
+        observation, reward, done, _, info = super().step(action)
+        return observation, reward, done, info
 
 
 def raising_source():
@@ -151,6 +199,7 @@ def raising_source():
         ({"source": Grid, "policy": lambda x: [0] * len(x)}, "never ends"),
         ({"channel_names": ["x"]}, "1 channel names were given for 2"),
         ({"target": {"distortions": [{"kind": "rotat"}]}}, "Distortion 1"),
+        ({"source": OldGrid}, "step must return .* old Gym"),
         ({"target_steps": 0}, "target_steps is 0"),
     ],
 )

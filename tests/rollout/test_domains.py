@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tail_dist.episodes.files import load_episodes
-from tail_dist.errors import InputError, TailDistError
+from tail_dist.errors import InputError
 from tail_dist.maps import AffineMap, UndoMap
 from tail_dist.policies.loading import load_policy
 from tail_dist.rollout.domains import LiveDomain
@@ -44,7 +44,7 @@ def stored_domain(robot, folder, budget=500, losses=(), error=None, policy=stair
     runner = Runner(robot, Role.TARGET)
     spaces = runner.observations, runner.actions
     runner.policies = [load_policy(policy, *spaces)]
-    ledger = StoredLedger(folder, *spaces, runner.policies, 2, lambda path: None)
+    ledger = StoredLedger(folder, *spaces, runner.policies, 2, budget, lambda path: None)
     return LiveDomain(LossyPool(runner, losses, error), budget, rewards=False, ledger=ledger)
 
 
@@ -107,6 +107,35 @@ def test_an_episode_is_replayed_only_for_the_same_map_and_policy(robot, tmp_path
     assert robot.steps == other.steps == 114
 
 
+def test_a_policy_that_differs_only_far_from_the_origin_is_not_replayed(robot, tmp_path):
+    def gives_up(batch):
+        return np.where(batch.sum(axis=1) > 8, 0, staircase(batch))
+
+    domain = stored_domain(robot, tmp_path)
+    domain.collect(drive(domain, QUARTER_TURN.T))
+    (episode,) = stored_domain(robot, tmp_path, policy=gives_up).collect(
+        drive(domain, QUARTER_TURN.T)
+    )
+    assert (episode.steps, robot.steps) == (50, 64)
+
+
+def test_ctrl_c_keeps_the_episode_under_way_and_charges_one_more_step(robot, tmp_path):
+    def interrupted(batch):
+        if robot.steps == 5:
+            raise KeyboardInterrupt
+        return staircase(batch)
+
+    domain = stored_domain(robot, tmp_path, policy=interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        domain.collect(drive(domain, QUARTER_TURN.T))
+    assert (load_episodes(tmp_path / "000000.npz")[0].steps, domain.steps) == (5, 6)
+
+
+def test_a_loss_that_takes_the_last_steps_leaves_an_empty_episode(robot, tmp_path):
+    episodes = stored_domain(robot, tmp_path, budget=20, losses={2}).collect(probes(2))
+    assert ([episode.steps for episode in episodes], robot.steps) == ([10, 0], 20)
+
+
 @pytest.mark.parametrize(("fault", "cause"), [("raise", "cable came out"), ("nan", "NaN")])
 def test_a_fault_keeps_every_step_and_counts_the_one_that_failed(tmp_path, fault, cause):
     robot = Robot(tmp_path / "diary", fault, at_step=25)
@@ -132,7 +161,7 @@ def test_the_cap_holds_through_any_losses_and_resumes(tmp_path_factory, attempts
         try:
             while domain.steps_left() >= 20:
                 domain.collect(probes(2, seed=domain.steps_left()))
-        except (KeyboardInterrupt, TailDistError):
+        except (KeyboardInterrupt, InputError):
             pass
         assert robot.steps <= domain.steps <= 100
 

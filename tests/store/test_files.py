@@ -8,8 +8,9 @@ from tail_dist.errors import InputError, TailDistError
 from tail_dist.rollout.ledger import Ledger
 from tail_dist.store.checkpoints import StoredCheckpoints
 from tail_dist.store.folder import claimed
-from tail_dist.store.locations import run_location
+from tail_dist.store.locations import joined, run_location
 from tail_dist.store.metrics import MetricsLog, read_curves
+from tail_dist.store.state import parameters_of
 
 
 def test_results_leave_a_jobs_temporary_folder():
@@ -18,10 +19,49 @@ def test_results_leave_a_jobs_temporary_folder():
     assert run_location("/data/runs/a", "") == "/data/runs/a"
 
 
-def test_a_password_never_reaches_the_saved_config():
+@pytest.mark.parametrize("out", ["s3://key:se/cret@bucket/run", "abfs://box/run?a=1&sig=secret"])
+def test_a_password_never_reaches_the_saved_config(out):
     with pytest.raises(InputError, match="password") as error:
-        run_location("s3://key:se/cret@bucket/run", "")
+        run_location(out, "")
     assert "cret" not in str(error.value)
+
+
+def test_a_job_has_the_same_parameters_wherever_ray_unpacks_it():
+    one, other = (
+        {"policy": [{"path": f"/tmp/ray/{name}/runtime_resources/working_dir_files/{name}/a.zip"}]}
+        for name in ("first", "second")
+    )
+    assert parameters_of(one) == parameters_of(other) == {"policy.0.path": "./a.zip"}
+
+
+def test_a_name_goes_before_a_uris_query():
+    assert (
+        joined("s3://b/run?endpoint_override=x", "trials")
+        == "s3://b/run/trials?endpoint_override=x"
+    )
+    assert joined("/runs/why?", "trials") == "/runs/why?/trials"
+
+
+@pytest.mark.parametrize("is_away", [False, True])
+def test_a_sweep_sends_what_its_trials_could_not_or_keeps_its_copy(tmp_path, is_away):
+    bucket = tmp_path / "bucket"
+
+    def sweep():
+        with claimed(bucket.as_uri()) as folder:
+            (folder.path / "trials/a").mkdir(parents=True)
+            (folder.path / "trials/a/result.json").write_text("expensive")
+            if is_away:
+                bucket.write_text("A file in the folder's place makes every upload fail.")
+            folder.publish_missing(folder.path / "trials")
+
+    kept = bucket
+    if is_away:
+        with pytest.raises(TailDistError, match="did not reach") as error:
+            sweep()
+        kept = Path(str(error.value).rpartition(" is in ")[2].removesuffix("."))
+    else:
+        sweep()
+    assert (kept / "trials/a/result.json").read_text() == "expensive"
 
 
 def test_metrics_survive_a_kill_in_mid_line_and_are_not_logged_twice(tmp_path):

@@ -107,8 +107,10 @@ class Ladder:
         model, seen = self.source.dynamics, self.steps.observations
         copies, distances = self._nearest_copies(candidate)
         bent = 0.1 * (strain(model, candidate.affine, self.held_out) > 0.05)
-        errors = standard_errors(self.source, self.train, candidate).value.clip(max=0.1)
-        reach = self._beyond_chance(candidate, copies) / (NEAR + bent + 3 * errors)
+        errors = standard_errors(self.source, self.train, candidate)
+        reach = self._beyond_chance(candidate, copies) / (
+            NEAR + bent + 3 * errors.value.clip(max=0.1)
+        )
         # One channel of many can be near a copy by chance. Only a pattern is worth a bold guess.
         if np.mean(reach < 1) < 0.3:
             reach = distances / (NEAR / 3)
@@ -124,9 +126,16 @@ class Ladder:
         else:
             otherwise = candidate
         simple = fit(model, self.steps, next(attempts, otherwise), 5)
+        simple = self._without_chance_offsets(simple, errors.offset)
         # A channel that has not moved, and reads what it should, is presumed healthy.
         idle = ~moving(simple.affine(seen)) & (distances < NEAR) & keeps_places(simple, self.steps)
         return _frozen(simple, np.flatnonzero(idle), copies)
+
+    def _without_chance_offsets(self, candidate: Candidate, errors: np.ndarray) -> Candidate:
+        """Where only scattered resets fix a zero, and it may be where it was, leave it there."""
+        weight, bias = candidate.affine.weight, candidate.affine.bias
+        is_chance = (errors > NEAR * self.source.spread[1]) & (np.abs(bias) < 3 * errors)
+        return replace(candidate, affine=AffineMap(weight, np.where(is_chance, 0, bias)))
 
     def _nearest_copies(self, candidate: Candidate) -> tuple[AffineMap, np.ndarray]:
         """For each row, the plain copy of a channel that is nearest to it, and how near."""

@@ -3,6 +3,7 @@
 import hashlib
 import math
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -33,7 +34,9 @@ def dynamics_for(steps: Transitions, updates: int, device: str, cache: Path | No
         weights = load_file(path)
     except (OSError, SafetensorError):
         model = train(steps, updates, device)
-        _store(model, path)
+        # A cache that cannot be written only makes the next run slower.
+        with suppress(OSError, SafetensorError):
+            _store(model, path)
         return model
     with torch.random.fork_rng(devices=[]):
         model = Dynamics(weights)

@@ -81,7 +81,7 @@ class Sampler:
 
     def _plan(self, length: int) -> None:
         """Give up episodes first, and then length, until a batch fits its share of the budget."""
-        steps = self._budget // self._policies
+        steps = min(self._budget, self._problem.first_cap - self._reserved) // self._policies
         count = max(steps // (WANTED_ITERATIONS * length), LEAST_EPISODES)
         self._count = min(count, self._source_count)
         length = min(length, max(steps // (LEAST_ITERATIONS * self._count), LEAST_LENGTH))

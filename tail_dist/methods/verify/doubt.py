@@ -18,12 +18,12 @@ def episodes_in_doubt(source: Source, estimate: Estimate) -> list[list[Episode]]
     mean, deviation = source.spread
     doubt = estimate.uncertainty.value.clip(max=2) * deviation
     held = estimate.transform(np.zeros(problem.target.observations.size))
-    rivals = estimate.uncertainty.rivals
+    rivals, offset_doubt = estimate.uncertainty.rivals, estimate.uncertainty.offset
 
     def request(policy: int) -> EpisodeRequest:
         mixing = rng.standard_normal((layout.size, layout.size)) / np.sqrt(layout.size)
         weight = np.eye(layout.size) + doubt[:, None] * mixing / deviation
-        bias = mean - weight @ mean
+        bias = mean - weight @ mean + offset_doubt * rng.standard_normal(layout.size)
         for rival in rivals:
             if rng.random() < max(0.5, 1 / len(rivals)):
                 weight, bias = rival.weight @ weight, rival(bias)

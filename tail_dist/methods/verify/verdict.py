@@ -81,10 +81,10 @@ class Judge:
         if not faults and (unproven := self._unproven(estimate, mapped)):
             if self.source.is_live and not self._behaviour([mapped], tight=False)[1]:
                 return self._conclude(estimate, gap, [], {PREDICTION: errors}, findings)
-            faults.append(
-                f"{unproven} The map may well be right. To confirm it, record the policy acting "
-                "behind this map, and adapt again from that log."
-            )
+            advice = "record the policy acting behind this map, and adapt again from that log"
+            if not self.source.is_live and self.problem.policies:
+                advice = "measure the policy's return behind this map, as tail-dist evaluate does"
+            faults.append(f"{unproven} The map may well be right. To confirm it, {advice}.")
         return self._conclude(estimate, gap, faults, {PREDICTION: errors}, findings)
 
     def explains(self, estimate: Estimate, episodes: Sequence[Episode]) -> bool:

@@ -28,7 +28,8 @@ from tail_dist.methods.senses import source_of
 from tail_dist.methods.source.knowledge import Source, SourceSettings
 from tail_dist.policies.loading import load_policy
 from tail_dist.report.scoring import score
-from tail_dist.rollout.domains import LiveDomain, LocalPool, RecordedDomain
+from tail_dist.rollout.domains import LiveDomain, RecordedDomain
+from tail_dist.rollout.pools import LocalPool
 from tail_dist.rollout.requests import Drive, EpisodeRequest
 from tail_dist.rollout.runner import Role, Runner
 from tests.cameras import Ball, centre_ball, grid, seek

@@ -7,7 +7,8 @@ import torch
 from tail_dist.envs.distortions import distort, truth
 from tail_dist.envs.grid import CELLS
 from tail_dist.methods.problem import Problem
-from tail_dist.rollout.domains import LiveDomain, LocalPool
+from tail_dist.rollout.domains import LiveDomain
+from tail_dist.rollout.pools import LocalPool
 from tail_dist.rollout.requests import Drive, EpisodeRequest
 from tail_dist.rollout.runner import Role, Runner
 
