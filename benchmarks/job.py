@@ -30,7 +30,8 @@ from benchmarks.repair.tasks import TASKS, Bench
 from tail_dist.envs.distortions import distort
 from tail_dist.envs.grid import CELLS
 from tail_dist.methods.problem import Problem, SilentReporter
-from tail_dist.methods.run import MethodSettings, run_method
+from tail_dist.methods.run import run_method
+from tail_dist.methods.settings import MethodSettings
 from tail_dist.rollout.runner import Role
 
 ROOT = Path(__file__).parents[1]

@@ -89,7 +89,8 @@ class Clocked(LiveDomain):
 def learner_limit() -> None:
     """Split Algorithm 1's time. The learner's share does not shrink with more actors."""
     from tail_dist.methods.problem import Problem
-    from tail_dist.methods.tail import TailSettings, run_tail
+    from tail_dist.methods.settings import TailSettings
+    from tail_dist.methods.tail import run_tail
     from tail_dist.policies.loading import load_policy
 
     weights = np.random.default_rng(0).normal(size=(17, 6))

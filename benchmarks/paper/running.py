@@ -15,8 +15,9 @@ from tail_dist.envs.grid import CELLS
 from tail_dist.episodes.stored import atomic_path, check_version
 from tail_dist.maps.storage import save_map
 from tail_dist.methods.problem import Problem
-from tail_dist.methods.run import MethodSettings, run_method
-from tail_dist.methods.tail import AdversarialSettings, TailSettings, run_adversarial, run_tail
+from tail_dist.methods.run import run_method
+from tail_dist.methods.settings import AdversarialSettings, MethodSettings, TailSettings
+from tail_dist.methods.tail import run_adversarial, run_tail
 from tail_dist.report.scoring import Scorer, mean_return, mean_steps, true_map
 from tail_dist.rollout.domains import LiveDomain, RecordedDomain
 from tail_dist.rollout.pools import LocalPool

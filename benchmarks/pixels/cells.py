@@ -13,7 +13,8 @@ from tail_dist.envs.opening import open_distorted
 from tail_dist.maps.explain import explain
 from tail_dist.maps.storage import save_map
 from tail_dist.methods.problem import Problem
-from tail_dist.methods.run import MethodSettings, run_method
+from tail_dist.methods.run import run_method
+from tail_dist.methods.settings import MethodSettings
 from tail_dist.policies.loading import load_policy
 from tail_dist.report.scoring import mean_return, true_map
 from tail_dist.rollout.domains import LiveDomain

@@ -9,7 +9,8 @@ import numpy as np
 from benchmarks.repair.tasks import Bench, MakeEnv
 from tail_dist.envs.distortions import distort, truth
 from tail_dist.methods.problem import Problem
-from tail_dist.methods.run import MethodSettings, run_method
+from tail_dist.methods.run import run_method
+from tail_dist.methods.settings import MethodSettings
 from tail_dist.rollout.domains import LiveDomain, RecordedDomain
 from tail_dist.rollout.pools import LocalPool
 from tail_dist.rollout.requests import Drive, EpisodeRequest, Script

@@ -16,7 +16,8 @@ from tail_dist.envs.distortions import Truth, distort
 from tail_dist.episodes import Episode
 from tail_dist.maps import UndoMap
 from tail_dist.methods.problem import Outcome, Problem
-from tail_dist.methods.run import MethodSettings, run_method
+from tail_dist.methods.run import run_method
+from tail_dist.methods.settings import MethodSettings
 from tail_dist.policies.loading import load_policy
 from tail_dist.report.scoring import mean_return
 from tail_dist.rollout.domains import LiveDomain
@@ -40,7 +41,7 @@ TASKS = {
     "CartPole": Task("CartPole-v1", "ppo-CartPole-v1.zip", 20),
     "Pendulum": Task("Pendulum-v1", "sac-Pendulum-v1.zip", 20),
     "LunarLander": Task("LunarLander-v3", "ppo-LunarLander-v2.zip", 100),
-    "BipedalWalker": Task("BipedalWalker-v3", "ppo-BipedalWalker-v3.zip", 100),
+    "BipedalWalker": Task("BipedalWalker-v3", "ppo-BipedalWalker-v3.zip", 300),
     "Hopper": Task("Hopper-v5", "ppo-Hopper-v3.zip", 40, has_masses=True),
     "HalfCheetah": Task("HalfCheetah-v5", "sac-HalfCheetah-v3.zip", 20, has_masses=True),
 }

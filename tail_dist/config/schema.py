@@ -11,9 +11,12 @@ from tail_dist.cluster.settings import ClusterSettings
 from tail_dist.config.inputs import EnvironmentConfig, PolicyConfig, describe
 from tail_dist.config.validation import Strict, Whole
 from tail_dist.errors import InputError
-from tail_dist.methods.auto import AutoSettings
-from tail_dist.methods.run import MethodSettings
-from tail_dist.methods.tail import AdversarialSettings, TailSettings
+from tail_dist.methods.settings import (
+    AdversarialSettings,
+    AutoSettings,
+    MethodSettings,
+    TailSettings,
+)
 
 Count = Annotated[Whole, Field(ge=0)]
 Positive = Annotated[Whole, Field(ge=1)]

@@ -18,13 +18,12 @@ from tail_dist.episodes import ObservationLayout
 from tail_dist.episodes.recordings import Recording, policy_action_spec
 from tail_dist.errors import InputError
 from tail_dist.job import inputs
-from tail_dist.job.engines import Engine, local_engine, ray_engine
+from tail_dist.job.engines import Engine, local_engine, ray_engine, run_method
 from tail_dist.job.outputs import save_figures, save_outcome
 from tail_dist.job.reporting import Listener, RunReporter
 from tail_dist.job.result import Result
 from tail_dist.maps.explain import explain
 from tail_dist.methods.problem import Outcome, Problem, Verdict
-from tail_dist.methods.run import run_method
 from tail_dist.policies.adapted import AdaptedPolicy
 from tail_dist.policies.protocol import Policy
 from tail_dist.report.progress import Progress

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from tail_dist.cluster.settings import ClusterSettings
 from tail_dist.cluster.threads import best_device, learner_threads, threads_limited
 from tail_dist.methods.problem import Outcome, Problem
+from tail_dist.methods.settings import MethodSettings
 from tail_dist.policies.protocol import Policy
 from tail_dist.rollout.pools import Environments, LocalPool, Pool
 from tail_dist.rollout.runner import Runner
@@ -23,6 +24,13 @@ class Engine:
     """Sets the policies that a `Drive` names by index."""
 
 
+def run_method(problem: Problem, settings: MethodSettings) -> Outcome:
+    """The methods take seconds to import, and on Ray only the learner needs them."""
+    from tail_dist.methods import run
+
+    return run.run_method(problem, settings)
+
+
 @contextmanager
 def local_engine(environments: Environments, settings: ClusterSettings) -> Iterator[Engine]:
     policies: list[Policy] = []
@@ -32,8 +40,10 @@ def local_engine(environments: Environments, settings: ClusterSettings) -> Itera
             return LocalPool(stack.enter_context(closing(Runner(*environments[name], policies))))
 
         def learn(method: Method, make_problem: Callable[[], Problem]) -> Outcome:
+            # This loads torch, whose threads can then be put back as they were.
+            device = best_device(settings.learner_gpus)
             with threads_limited(learner_threads(settings)):
-                return method(replace(make_problem(), device=best_device(settings.learner_gpus)))
+                return method(replace(make_problem(), device=device))
 
         yield Engine(pool, learn, policies.extend)
 

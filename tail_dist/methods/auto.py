@@ -1,7 +1,7 @@
 """The default method: identify the map from what actions do, refine it with TAIL, verify it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,9 +11,9 @@ from tail_dist.maps import AffineMap
 from tail_dist.methods.identify.estimate import Estimate
 from tail_dist.methods.problem import Outcome
 from tail_dist.methods.senses import identifier_for, judge_for
-from tail_dist.methods.source.knowledge import Source, SourceSettings
-from tail_dist.methods.source.probes import ProbeSettings
-from tail_dist.methods.tail import TailSettings, clone_policy, refine
+from tail_dist.methods.settings import AutoSettings, TailSettings
+from tail_dist.methods.source.knowledge import Source
+from tail_dist.methods.tail import clone_policy, refine
 from tail_dist.methods.trials import Trials
 from tail_dist.methods.verify.assessment import Assessment
 from tail_dist.methods.verify.verdict import PARTLY, Trial, flat
@@ -25,12 +25,6 @@ FITFUL = 0.15
 ROUND_STEPS = 600
 MOST_ROUNDS = 8
 LEAST_STEPS = 8
-
-
-@dataclass(frozen=True)
-class AutoSettings:
-    probes: ProbeSettings = field(default_factory=ProbeSettings)
-    source: SourceSettings = field(default_factory=SourceSettings)
 
 
 @dataclass(frozen=True)

@@ -1,25 +1,15 @@
 """One entry point for every method. Each ends in the same verdict."""
 
-from dataclasses import dataclass, field
-from typing import Literal
-
 import numpy as np
 
-from tail_dist.methods.auto import AutoSettings, run_auto
+from tail_dist.methods.auto import run_auto
 from tail_dist.methods.identify.estimate import Estimate
 from tail_dist.methods.problem import Outcome, Problem
 from tail_dist.methods.senses import judge_for, source_of
-from tail_dist.methods.tail import AdversarialSettings, TailSettings, run_adversarial, run_tail
+from tail_dist.methods.settings import MethodSettings
+from tail_dist.methods.tail import run_adversarial, run_tail
 from tail_dist.methods.trials import Trials
 from tail_dist.methods.verify.verdict import flat
-
-
-@dataclass(frozen=True)
-class MethodSettings:
-    method: Literal["auto", "tail", "adversarial"] = "auto"
-    auto: AutoSettings = field(default_factory=AutoSettings)
-    tail: TailSettings = field(default_factory=TailSettings)
-    adversarial: AdversarialSettings = field(default_factory=AdversarialSettings)
 
 
 def run_method(problem: Problem, settings: MethodSettings) -> Outcome:

@@ -7,7 +7,8 @@ from tail_dist.methods.frames.judge import FrameJudge
 from tail_dist.methods.frames.source import FrameSource
 from tail_dist.methods.identify.identifier import Identifier
 from tail_dist.methods.problem import Problem
-from tail_dist.methods.source.knowledge import Source, SourceSettings
+from tail_dist.methods.settings import SourceSettings
+from tail_dist.methods.source.knowledge import Source
 from tail_dist.methods.verify.verdict import Judge
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from tail_dist.episodes import Episode
 from tail_dist.errors import InputError
 from tail_dist.maps import UndoMap
+from tail_dist.methods.settings import ProbeSettings
 from tail_dist.methods.source.knowledge import Source
-from tail_dist.methods.source.probes import ProbeSettings
 from tail_dist.policies.protocol import Policy
 from tail_dist.rollout.requests import Drive, EpisodeRequest, Script
 

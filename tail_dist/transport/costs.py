@@ -1,6 +1,5 @@
 """Differentiable costs between trajectories: our DTW, tslearn's DTW and tslearn's soft-DTW."""
 
-import math
 import os
 import shutil
 from abc import ABC, abstractmethod
@@ -14,10 +13,10 @@ import torch
 
 from tail_dist.errors import InputError
 from tail_dist.transport import dtw
-from tail_dist.transport.series import check_band, check_shapes
+from tail_dist.transport.arguments import check_cost
+from tail_dist.transport.series import check_shapes
 from tail_dist.transport.trajectories import Trajectories
 
-COST_NAMES = ("dtw", "dtw-tslearn", "soft-dtw")
 OLDEST_TRITON = (3, 4)  # CUDA builds of torch bring their own, which may lack tuples.
 
 Array = np.ndarray | torch.Tensor
@@ -54,18 +53,10 @@ class Cost(ABC):
 
 def make_cost(name: str = "dtw", band: int | None = None, gamma: float = 1.0) -> Cost:
     """The cost of that name. `band` is DTW's Sakoe-Chiba radius, `gamma` soft-DTW's smoothing."""
-    if name not in COST_NAMES:
-        raise InputError(f"Unknown cost {name!r}. The costs are {', '.join(COST_NAMES)}.")
-    check_band(band)
-    if name == "dtw":
-        return Dtw(band)
-    if name == "dtw-tslearn":
-        return TslearnDtw(band)
-    if band is not None:
-        raise InputError("soft-dtw has no band. Leave band unset, or use the cost dtw.")
-    if not (gamma > 0 and math.isfinite(gamma)):
-        raise InputError(f"gamma must be a finite number above 0, not {gamma}.")
-    return SoftDtw(gamma)
+    check_cost(name, band, gamma)
+    if name == "soft-dtw":
+        return SoftDtw(gamma)
+    return Dtw(band) if name == "dtw" else TslearnDtw(band)
 
 
 @dataclass(frozen=True)

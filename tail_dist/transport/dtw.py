@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tail_dist.transport import cpu_kernel, precision
+from tail_dist.transport.arguments import check_band
 from tail_dist.transport.cpu_kernel import LANES
 from tail_dist.transport.schedule import Tasks, chosen_pairs, every_pair, share, thread_count
-from tail_dist.transport.series import Series, check_band, read_series
+from tail_dist.transport.series import Series, read_series
 
 # Work is counted as cells × (channels + CELL_OVERHEAD), about 0.2 ns each with AVX-512.
 CELL_OVERHEAD = 8

@@ -11,16 +11,8 @@ from typing import Any
 
 import torch
 
-from tail_dist.errors import InputError
+from tail_dist.transport.arguments import check_alpha
 from tail_dist.transport.potentials import describe, potential
-
-
-def check_alpha(alpha: float) -> None:
-    if not 1 < alpha < math.inf:
-        raise InputError(
-            f"alpha must be a finite number above 1, not {alpha}. Below 1 the dual is unbounded, "
-            "and at 1 it pairs trajectories at random."
-        )
 
 
 def target_shares(

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from numbers import Integral
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -77,11 +76,6 @@ def check_finite(series: Series, name: str) -> None:
             f"{row - series.starts[index]}, channel {channel}. Every value must be finite; "
             "series of different lengths need no padding."
         )
-
-
-def check_band(band: int | None) -> None:
-    if band is not None and (isinstance(band, bool) or not isinstance(band, Integral) or band < 0):
-        raise InputError(f"band must be a whole number of steps from 0 up, or None, not {band!r}.")
 
 
 def _arrays(side: Iterable[ArrayLike], name: str) -> list[np.ndarray]:

@@ -9,7 +9,8 @@ from tslearn.metrics import soft_dtw
 
 from tail_dist.errors import InputError
 from tail_dist.transport import dtw
-from tail_dist.transport.costs import COST_NAMES, make_cost
+from tail_dist.transport.arguments import COST_NAMES
+from tail_dist.transport.costs import make_cost
 
 
 def tensors(arrays, dtype=torch.float64):

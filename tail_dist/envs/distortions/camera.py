@@ -7,7 +7,6 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from scipy import ndimage
 
 from tail_dist.envs import arguments
 from tail_dist.envs.distortions.base import DistortObservation
@@ -103,6 +102,8 @@ def prism(env: gym.Env, degrees: float = 0, right: float = 0, down: float = 0) -
     offset = centre - matrix @ (centre + shift)
 
     def edit(pictures: np.ndarray) -> np.ndarray:
+        from scipy import ndimage  # Slow to import, and every actor loads this module.
+
         planes = np.moveaxis(pictures, -1, -3)
         moved = [
             ndimage.affine_transform(plane, matrix, offset, order=1, mode="grid-constant")

@@ -13,7 +13,8 @@ from tail_dist.methods.frames.footage import Footage
 from tail_dist.methods.frames.formats import matching_formats, measured
 from tail_dist.methods.frames.motion import Motions
 from tail_dist.methods.problem import Problem
-from tail_dist.methods.source.knowledge import Source, SourceSettings
+from tail_dist.methods.settings import SourceSettings
+from tail_dist.methods.source.knowledge import Source
 from tail_dist.rollout.requests import Drive, EpisodeRequest
 
 STEPS = 8000

@@ -10,6 +10,7 @@ from tail_dist.methods.identify.flags import with_flags, without_jumps
 from tail_dist.methods.identify.frames import Frame, moving
 from tail_dist.methods.identify.search import Lead
 from tail_dist.methods.identify.sparse import with_sparse
+from tail_dist.methods.identify.twins import with_twins_in_order
 from tail_dist.methods.identify.uncertainty import standard_errors
 from tail_dist.methods.identify.wiring import keeps_places, least_changed, nearest_wiring, rewire
 from tail_dist.methods.source.knowledge import Source
@@ -49,6 +50,7 @@ class Ladder:
         model, train, actions = self.source.dynamics, self.train, self.source.actions
         gains = None if actions.is_discrete else np.ones(actions.size)
         wiring, dense = fit(model, train, replace(lead.wiring, gains=gains), 6), lead.dense
+        wiring = with_twins_in_order(self.source, self.steps, wiring)
         if dense is not None:
             dense = replace(self.tamed(dense), gains=gains)
             # Flags are told apart by the states, and the states are fitted given the flags.

@@ -19,8 +19,8 @@ MOST_SWAPS = 150
 def nearest_wiring(model: Dynamics, steps: Transitions, dense: Candidate) -> Candidate:
     """The channel map whose outputs are most like those of a dense one."""
     seen, outputs = steps.observations, dense.affine(steps.observations)
-    levels = _correlations(outputs, seen)
-    changes = _correlations(
+    levels = correlations(outputs, seen)
+    changes = correlations(
         dense.affine(steps.after) - dense.affine(steps.before), steps.after - steps.before
     )
     likeness = -np.log1p(1e-6 - levels**2) - np.log1p(1e-6 - changes**2)
@@ -109,7 +109,7 @@ def moves(
     for row in fed:
         yield [row], feeding([row], [index[row]], -np.sign(weight[[row], index[row]]))
 
-    likeness = _correlations(outputs, seen)
+    likeness = correlations(outputs, seen)
     owner = {int(index[row]): row for row in fed}
 
     def goes_home(row: int, channel: int) -> bool:
@@ -140,6 +140,6 @@ def moves(
             yield [int(row)], wiring.with_rows(np.array([row]), new)
 
 
-def _correlations(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+def correlations(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """(left's channels, right's channels), and 0 for a constant one."""
     return Frame.standardising(left)(left).T @ Frame.standardising(right)(right) / len(left)

@@ -1,16 +1,15 @@
 """Everything that we know about the source, each part gathered when it is first needed."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import torch
 
 from tail_dist.episodes import Episode
-from tail_dist.errors import InputError
 from tail_dist.maps import AffineMap, ChannelMap, UndoMap
 from tail_dist.methods.problem import Problem
+from tail_dist.methods.settings import SourceSettings
 from tail_dist.methods.source.dynamics import Dynamics, Steps
 from tail_dist.methods.source.probes import random_actions
 from tail_dist.methods.source.training import dynamics_for
@@ -20,18 +19,6 @@ from tail_dist.rollout.requests import Drive, EpisodeRequest, Script
 WAVE = 16
 """Episodes asked for at once."""
 LEAST_REFERENCE_STEPS = 8000
-
-
-@dataclass(frozen=True)
-class SourceSettings:
-    steps_per_channel: int = 3000
-    """Source steps to learn the dynamics from, for each of up to 20 channels."""
-    updates_per_channel: int = 600
-    """Gradient steps of the dynamics model, likewise."""
-
-    def __post_init__(self) -> None:
-        if min(self.steps_per_channel, self.updates_per_channel) < 1:
-            raise InputError("steps_per_channel and updates_per_channel must be positive.")
 
 
 class Source:

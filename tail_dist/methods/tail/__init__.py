@@ -3,13 +3,10 @@
 from tail_dist.methods.tail.algorithm import run_adversarial, run_tail
 from tail_dist.methods.tail.cloning import clone_policy
 from tail_dist.methods.tail.refinement import refine
-from tail_dist.methods.tail.settings import AdversarialSettings, TailSettings
 from tail_dist.methods.tail.trainable import Scaling, trainable, with_network
 
 __all__ = [
-    "AdversarialSettings",
     "Scaling",
-    "TailSettings",
     "clone_policy",
     "refine",
     "run_adversarial",

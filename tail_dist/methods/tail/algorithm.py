@@ -9,12 +9,12 @@ from tail_dist.errors import InputError
 from tail_dist.maps import UndoMap
 from tail_dist.methods.frames.formats import matching_formats
 from tail_dist.methods.problem import Problem
+from tail_dist.methods.settings import AdversarialSettings, LoopSettings, TailSettings
 from tail_dist.methods.tail.critics import Critic, Discriminator, TransportCritic
 from tail_dist.methods.tail.frames import feature_count
 from tail_dist.methods.tail.learner import Learner
 from tail_dist.methods.tail.sampling import LEAST_STEPS, Sampler
 from tail_dist.methods.tail.schedule import Schedule
-from tail_dist.methods.tail.settings import AdversarialSettings, LoopSettings, TailSettings
 from tail_dist.methods.tail.snapshots import Snapshots
 from tail_dist.policies.protocol import DifferentiablePolicy, Policy
 

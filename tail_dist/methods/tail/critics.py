@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from tail_dist.episodes import ActionSpec, Episode
-from tail_dist.methods.tail.settings import AdversarialSettings, TailSettings
+from tail_dist.methods.settings import AdversarialSettings, TailSettings
 from tail_dist.methods.tail.snapshots import Stateful
 from tail_dist.methods.tail.trainable import Scaling
 from tail_dist.transport.costs import make_cost

@@ -10,11 +10,11 @@ from tail_dist.episodes import Episode
 from tail_dist.errors import InputError, TailDistError
 from tail_dist.maps import AffineMap, FrameMap, UndoMap
 from tail_dist.methods.problem import Problem
+from tail_dist.methods.settings import LoopSettings
 from tail_dist.methods.tail.cloning import TrainablePolicy, trainable_clone
 from tail_dist.methods.tail.critics import Assessment, Batch
 from tail_dist.methods.tail.frames import TrainableCamera, first_frame_map
 from tail_dist.methods.tail.sampling import Sampler
-from tail_dist.methods.tail.settings import LoopSettings
 from tail_dist.methods.tail.trainable import Scaling, TrainableMap, trainable, with_network
 from tail_dist.policies.protocol import DifferentiablePolicy, Policy
 

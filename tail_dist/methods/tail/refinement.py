@@ -7,9 +7,9 @@ import torch
 
 from tail_dist.episodes import Episode
 from tail_dist.maps import Transform
+from tail_dist.methods.settings import TailSettings
 from tail_dist.methods.tail.critics import Batch, TransportCritic
 from tail_dist.methods.tail.sampling import choose
-from tail_dist.methods.tail.settings import TailSettings
 from tail_dist.methods.tail.trainable import Scaling, trainable
 
 ITERATIONS = 30

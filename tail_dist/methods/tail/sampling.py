@@ -8,7 +8,7 @@ import numpy as np
 from tail_dist.episodes import Episode
 from tail_dist.maps import UndoMap
 from tail_dist.methods.problem import Problem
-from tail_dist.methods.tail.settings import LoopSettings
+from tail_dist.methods.settings import LoopSettings
 from tail_dist.policies.protocol import Policy
 from tail_dist.rollout.requests import Drive, EpisodeRequest
 

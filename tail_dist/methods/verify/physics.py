@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tail_dist.episodes import Episode
-from tail_dist.maps import Transform
+from tail_dist.maps import ChannelMap, Transform
 from tail_dist.methods.identify.frames import moving
 from tail_dist.methods.identify.paired import Pairs
 from tail_dist.methods.source.knowledge import Source
@@ -54,6 +54,15 @@ def dead_channels(source: Source, episodes: Sequence[Episode]) -> tuple[int, ...
     ranges = np.ptp(np.concatenate([each.observations for each in episodes]), axis=0)
     still = ranges < 1e-3 * source.spread[1]
     return tuple(np.flatnonzero(still & _always_moving(source, episodes)).tolist())
+
+
+def unmatched_rows(source: Source, transform: Transform, episodes: Sequence[Episode]) -> np.ndarray:
+    """The sparse channels, if some that move in the target feed nothing and could be theirs."""
+    if not isinstance(transform, ChannelMap) or source.is_repeatable:
+        return np.zeros(0, dtype=int)
+    alive = moving(np.concatenate([each.observations for each in episodes]))
+    has_spare = (alive & ~transform.as_affine().weight.any(axis=0)).any()
+    return source.dynamics.sparse.numpy() if has_spare else np.zeros(0, dtype=int)
 
 
 def dead_in_place(source: Source, episodes: Sequence[Episode]) -> tuple[int, ...]:

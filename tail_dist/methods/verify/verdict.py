@@ -15,7 +15,12 @@ from tail_dist.methods.source.knowledge import Source
 from tail_dist.methods.verify.assessment import DISTANCE, LENGTH, PREDICTION, Assessment
 from tail_dist.methods.verify.behaviour import Yardstick
 from tail_dist.methods.verify.doubt import episodes_in_doubt
-from tail_dist.methods.verify.physics import dead_channels, dead_in_place, prediction_errors
+from tail_dist.methods.verify.physics import (
+    dead_channels,
+    dead_in_place,
+    prediction_errors,
+    unmatched_rows,
+)
 from tail_dist.policies.protocol import Policy
 
 Trial = Sequence[Sequence[Episode]]
@@ -61,7 +66,7 @@ class Judge:
         tight = drift is not None and max(drift, estimate.strain) < TIGHT
         mapped = [_mapped(own, estimate.transform) for own in trial]
         gap, faults = self._behaviour(mapped, tight)
-        findings = self._findings(estimate, self._dead_channels(flat(mapped)))
+        findings = self._findings(estimate, self._unfed(estimate, episodes, flat(mapped)))
         errors, physical = self._physics(estimate, episodes, findings, drift)
         faults += physical
         if not faults and findings.undetermined and self._doubt_matters(estimate):
@@ -73,7 +78,7 @@ class Judge:
         """Judge a map fitted to a recording, in which the repaired policy has not acted."""
         self.problem.reporter.phase("Verifying")
         mapped = _mapped(log, estimate.transform)
-        findings = self._findings(estimate, self._dead_channels(mapped))
+        findings = self._findings(estimate, self._unfed(estimate, log, mapped))
         errors, faults = self._physics(estimate, log, findings, drift)
         gap = 1.0 if errors and _excess(errors) > TOLERATED_PREDICTION_ERROR else 0.0
         if findings.undetermined and self._doubt_matters(estimate):
@@ -213,6 +218,15 @@ class Judge:
         self, episodes: Sequence[Episode], after: Transform, before: Transform | None
     ) -> dict[str, float]:
         return prediction_errors(self.source, episodes, after, before)
+
+    def _unfed(
+        self, estimate: Estimate, shown: Sequence[Episode], mapped: Sequence[Episode]
+    ) -> tuple[int, ...]:
+        """Dead channels, less those that may only have been left without a partner."""
+        if not (dead := self._dead_channels(mapped)):
+            return ()
+        unmatched = unmatched_rows(self.source, estimate.transform, shown)
+        return tuple(np.setdiff1d(dead, unmatched).tolist())
 
     def _dead_channels(self, mapped: Sequence[Episode]) -> tuple[int, ...]:
         return dead_channels(self.source, mapped)

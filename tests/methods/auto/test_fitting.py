@@ -8,9 +8,9 @@ from tail_dist.maps import AffineMap
 from tail_dist.methods.identify.fitting import Candidate, System, fit
 from tail_dist.methods.identify.uncertainty import standard_errors
 from tail_dist.methods.problem import Problem
-from tail_dist.methods.source.knowledge import Source, SourceSettings
+from tail_dist.methods.settings import ProbeSettings, SourceSettings
+from tail_dist.methods.source.knowledge import Source
 from tail_dist.methods.source.likelihood import surprise
-from tail_dist.methods.source.probes import ProbeSettings
 from tail_dist.methods.source.transitions import Transitions
 from tail_dist.methods.trials import Trials
 from tail_dist.policies.loading import load_policy

@@ -23,9 +23,10 @@ from tail_dist.methods.frames.occlusion import covered_pixels
 from tail_dist.methods.frames.source import FrameSource
 from tail_dist.methods.identify.estimate import Estimate
 from tail_dist.methods.problem import Problem
-from tail_dist.methods.run import MethodSettings, run_method
+from tail_dist.methods.run import run_method
 from tail_dist.methods.senses import source_of
-from tail_dist.methods.source.knowledge import Source, SourceSettings
+from tail_dist.methods.settings import MethodSettings, SourceSettings
+from tail_dist.methods.source.knowledge import Source
 from tail_dist.policies.loading import load_policy
 from tail_dist.report.scoring import score
 from tail_dist.rollout.domains import LiveDomain, RecordedDomain

@@ -10,7 +10,8 @@ from tail_dist.envs.tree import INVERTED_LABELS
 from tail_dist.episodes import ActionSpec, ObservationLayout
 from tail_dist.errors import InputError, TailDistError
 from tail_dist.maps import AffineMap, NeuralMap
-from tail_dist.methods.tail import AdversarialSettings, TailSettings, run_adversarial, run_tail
+from tail_dist.methods.settings import AdversarialSettings, TailSettings
+from tail_dist.methods.tail import run_adversarial, run_tail
 from tail_dist.methods.tail.schedule import Schedule
 from tail_dist.rollout.domains import RecordedDomain
 from tests.methods.tail.worlds import (

@@ -10,7 +10,8 @@ from tslearn.metrics import dtw_path_from_metric
 from tail_dist.envs.tree import BEST_PATH, INVERTED_LABELS
 from tail_dist.episodes import Episode
 from tail_dist.maps import AffineMap
-from tail_dist.methods.tail import Scaling, TailSettings, trainable, with_network
+from tail_dist.methods.settings import TailSettings
+from tail_dist.methods.tail import Scaling, trainable, with_network
 from tail_dist.methods.tail.critics import Assessment, Batch, TransportCritic
 from tail_dist.methods.tail.learner import Learner
 from tail_dist.methods.tail.sampling import Sampler

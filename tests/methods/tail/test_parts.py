@@ -10,14 +10,8 @@ import torch
 from tail_dist.episodes import ActionSpec, Episode
 from tail_dist.errors import InputError
 from tail_dist.maps import AffineMap, ChannelMap
-from tail_dist.methods.tail import (
-    Scaling,
-    TailSettings,
-    clone_policy,
-    refine,
-    trainable,
-    with_network,
-)
+from tail_dist.methods.settings import TailSettings
+from tail_dist.methods.tail import Scaling, clone_policy, refine, trainable, with_network
 from tail_dist.methods.tail.cloning import trainable_clone
 from tail_dist.policies.protocol import DifferentiablePolicy
 

@@ -1,15 +1,50 @@
-"""Settings of Algorithm 1 and of its adversarial form."""
+"""Every method's settings. A config is read before torch is loaded, so this imports none."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Literal, get_args
 
 from tail_dist.errors import InputError
-from tail_dist.transport.costs import make_cost
-from tail_dist.transport.dual import check_alpha
+from tail_dist.transport.arguments import check_alpha, check_cost
 
 Family = Literal["linear", "affine", "neural"]
+
+
+@dataclass(frozen=True)
+class ProbeSettings:
+    length: int = 25
+    """Steps from a reset to the end of a probe."""
+    amplitude: float = 1.0
+    """The share of a Box's range that probes use, about its middle."""
+    policy_noise: float | None = None
+    """If set, send no random sequences: add noise of this size to the policy's own actions."""
+
+    def __post_init__(self) -> None:
+        if self.length < 2:
+            raise InputError(f"A probe's length must be 2 or more, not {self.length}.")
+        if not 0 < self.amplitude <= 1:
+            raise InputError(f"A probe's amplitude must be in (0, 1], not {self.amplitude}.")
+        if self.policy_noise is not None and not 0 < self.policy_noise <= 1:
+            raise InputError(f"policy_noise must be in (0, 1], not {self.policy_noise}.")
+
+
+@dataclass(frozen=True)
+class SourceSettings:
+    steps_per_channel: int = 3000
+    """Source steps to learn the dynamics from, for each of up to 20 channels."""
+    updates_per_channel: int = 600
+    """Gradient steps of the dynamics model, likewise."""
+
+    def __post_init__(self) -> None:
+        if min(self.steps_per_channel, self.updates_per_channel) < 1:
+            raise InputError("steps_per_channel and updates_per_channel must be positive.")
+
+
+@dataclass(frozen=True)
+class AutoSettings:
+    probes: ProbeSettings = field(default_factory=ProbeSettings)
+    source: SourceSettings = field(default_factory=SourceSettings)
 
 
 @dataclass(frozen=True)
@@ -70,7 +105,7 @@ class TailSettings(LoopSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_alpha(self.alpha)
-        make_cost(self.cost, self.band, self.gamma)
+        check_cost(self.cost, self.band, self.gamma)
 
 
 @dataclass(frozen=True)
@@ -88,3 +123,11 @@ class AdversarialSettings(LoopSettings):
         self._check_numbers("input_noise", "discount", allow_zero=True)
         if self.discount > 1:
             raise InputError(f"discount must lie from 0 to 1, not {self.discount}.")
+
+
+@dataclass(frozen=True)
+class MethodSettings:
+    method: Literal["auto", "tail", "adversarial"] = "auto"
+    auto: AutoSettings = field(default_factory=AutoSettings)
+    tail: TailSettings = field(default_factory=TailSettings)
+    adversarial: AdversarialSettings = field(default_factory=AdversarialSettings)

@@ -1,0 +1,74 @@
+"""Channels that a density fits badly: near copies of each other, and those mostly at rest."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+from tail_dist.envs.distortions import truth
+from tests.methods.auto.arm import Arm, TouchingArm, adapt, distorted, reach, states
+
+
+class SightedArm(Arm):
+    """Also has a fan of seven range finders, each of which sees nearly what the next does."""
+
+    def __init__(self):
+        super().__init__()
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (11,), np.float64)
+
+    def observe(self):
+        if self.steps == 0:
+            self.ground, self.height = np.zeros(12), 1.0
+        self.ground = 0.8 * self.ground + 0.004 * self.np_random.normal(size=12)
+        self.height += 0.3 * (1 - self.height) + 0.1 * self.np_random.normal()
+        bumps = np.convolve(self.ground, np.ones(6), "valid") * np.arange(1, 8) ** 0.5
+        return np.concatenate([super().observe(), self.height + bumps])
+
+
+def test_a_fan_of_range_finders_is_put_back_in_order():
+    target = distorted({"kind": "wiring", "seed": 0}, make=SightedArm)
+    undo = adapt(reach, SightedArm, target, target_steps=1500).undo
+    found, right = (each.transform.as_affine().weight for each in (undo, truth(target()).undo))
+    assert np.array_equal(np.sign(found), np.sign(right))
+
+
+def test_nothing_leaks_into_a_mixed_channel_while_it_rests():
+    target = distorted({"kind": "dense", "seed": 1}, make=TouchingArm)
+    seen = states(TouchingArm)
+    force = adapt(reach, TouchingArm, target, seed=1).undo(truth(target()).forward(seen))[:, 6]
+    assert np.abs(force[seen[:, 6] == 0]).max() < 1e-6
+    np.testing.assert_allclose(force, seen[:, 6], atol=0.1)
+
+
+def test_a_silent_channel_is_not_presumed_in_place_when_all_the_others_moved():
+    order = [6, 0, 1, 2, 3, 4, 5, 7]
+    shift = {"kind": "offset", "amount": 0.01, "channels": [7]}
+    target = distorted({"kind": "permute", "order": order}, shift, make=TouchingArm)
+    undo = adapt(reach, TouchingArm, target, target_steps=1000).undo
+    assert not undo.transform.as_affine().weight[7].any()
+
+
+class Puck(gym.Env):
+    """Slides the same anywhere, so that only its scattered resets show where zero is."""
+
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (2,), np.float64)
+    action_space = gym.spaces.Box(-1, 1, (1,), np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state, self.steps = np.array([self.np_random.uniform(0, 2), 0]), 0
+        return self.state, {}
+
+    def step(self, action):
+        speed = 0.8 * self.state[1] + 0.3 * action[0]
+        self.state, self.steps = np.array([self.state[0] + 0.2 * speed, speed]), self.steps + 1
+        return self.state, 0.0, False, self.steps == 30, {}
+
+
+def test_a_new_unit_gets_no_offset_from_the_luck_of_the_resets():
+    def home(batch):
+        return np.clip(-1.5 * batch[:, :1] - batch[:, 1:], -1, 1)
+
+    target = distorted({"kind": "scale", "factor": 1000, "channels": [0]}, make=Puck)
+    undo = adapt(home, Puck, target, target_steps=1000).undo
+    assert undo(np.array([0.0, 0.0]))[0] == 0
+    assert undo(np.array([1000.0, 0.0]))[0] == pytest.approx(1, rel=0.01)
