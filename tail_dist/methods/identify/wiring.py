@@ -39,11 +39,18 @@ def rewire(model: Dynamics, steps: Transitions, start: Candidate) -> Candidate:
     for _ in range(2 * len(model.smooth)):
         bar = best.surprise(model, sample)
         ranked = sorted(
-            ((move.surprise(model, sample), move) for _, move in moves(model, steps, best)),
+            (
+                (move.surprise(model, sample), rows, move)
+                for rows, move in moves(model, steps, best)
+            ),
             key=lambda scored: scored[0],
         )
+        gains = [(rows, move) for score, rows, move in ranked if score < bar - tie(model, sample)]
+        options = [_together(model, sample, best, gains)] if len(gains) > 1 else []
         # A change usually needs its scales fitted again before it shows its worth.
-        tried = (fit(model, sample, move, 3) for _, move in ranked[:4])
+        tried = (
+            fit(model, sample, move, 3) for move in (*options, *(each[2] for each in ranked[:4]))
+        )
         better = next(
             (move for move in tried if move.surprise(model, sample) < bar - tie(model, sample)),
             None,
@@ -51,6 +58,24 @@ def rewire(model: Dynamics, steps: Transitions, start: Candidate) -> Candidate:
         if better is None:
             break
         best = fit(model, steps, better, 4)
+    return best
+
+
+def _together(
+    model: Dynamics, steps: Transitions, start: Candidate, gains: list[tuple[list[int], Candidate]]
+) -> Candidate:
+    """Each change in turn that still helps. One a sweep would take too long on a large robot."""
+    best, bar = start, start.surprise(model, steps)
+    rows_used, channels_used = (np.zeros(size, dtype=bool) for size in start.affine.weight.shape)
+    for rows, move in gains:
+        new = AffineMap(move.affine.weight[rows], move.affine.bias[rows])
+        channels = new.weight.any(axis=0)
+        if rows_used[rows].any() or (channels & channels_used).any():
+            continue
+        joined = best.with_rows(np.array(rows), new)
+        if (score := joined.surprise(model, steps)) < bar - tie(model, steps):
+            best, bar = joined, score
+            rows_used[rows] = channels_used[channels] = True
     return best
 
 

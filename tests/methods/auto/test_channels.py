@@ -1,10 +1,19 @@
 """Channels that a density fits badly: near copies of each other, and those mostly at rest."""
 
+from types import SimpleNamespace
+
 import gymnasium as gym
 import numpy as np
 import pytest
 
 from tail_dist.envs.distortions import truth
+from tail_dist.maps import AffineMap
+from tail_dist.methods.identify.fitting import Candidate
+from tail_dist.methods.identify.twins import with_twins_in_order
+from tail_dist.methods.source.dynamics import Dynamics
+from tail_dist.methods.source.transitions import Transitions
+from tail_dist.rollout.requests import EpisodeRequest, Script
+from tail_dist.rollout.runner import Role, Runner
 from tests.methods.auto.arm import Arm, TouchingArm, adapt, distorted, reach, states
 
 
@@ -24,11 +33,22 @@ class SightedArm(Arm):
         return np.concatenate([super().observe(), self.height + bumps])
 
 
-def test_a_fan_of_range_finders_is_put_back_in_order():
-    target = distorted({"kind": "wiring", "seed": 0}, make=SightedArm)
-    undo = adapt(reach, SightedArm, target, target_steps=1500).undo
-    found, right = (each.transform.as_affine().weight for each in (undo, truth(target()).undo))
-    assert np.array_equal(np.sign(found), np.sign(right))
+def random_steps(seed):
+    runner, rng = Runner(SightedArm, Role.SOURCE), np.random.default_rng(seed)
+    scripts = [Script(runner.actions.sample(rng, 60)) for _ in range(30)]
+    episodes = runner.run([EpisodeRequest.draw(script, 60, rng) for script in scripts])
+    return Transitions.of(episodes, runner.actions)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_fan_of_range_finders_is_put_back_in_order(seed):
+    known = random_steps(9)
+    linear = Dynamics.untrained(known).requires_grad_(False)
+    source = SimpleNamespace(dynamics=linear, usual_states=known.after)
+    weight = np.eye(11)[[*range(4), *(4 + np.random.default_rng(seed).permutation(7))]]
+    shuffled = Candidate(AffineMap(weight, np.zeros(11)), weight != 0)
+    found = with_twins_in_order(source, random_steps(seed), shuffled)
+    assert np.array_equal(np.sign(found.affine.weight), np.eye(11))
 
 
 def test_nothing_leaks_into_a_mixed_channel_while_it_rests():

@@ -158,3 +158,10 @@ def test_a_poor_log_names_what_is_missing_and_gets_probes(tmp_path):
     assert result.verdict in ("partial", "failed")
     assert "channels 1, 3" in result.explain()
     assert list((tmp_path / "run").glob("probe*.csv"))
+
+
+def test_a_cache_that_cannot_be_written_costs_only_time(tmp_path):
+    (tmp_path / "file").touch()
+    brief = {"source": {"steps_per_channel": 10, "updates_per_channel": 10}}
+    result = adapt(reach, Arm, Arm, cache=tmp_path / "file", auto=brief, target_steps=8)
+    assert result.target_steps == 8
