@@ -35,6 +35,7 @@ TASKS = {
     "Humanoid-speeds": partial(
         gym.make, "Humanoid-v5", **JOINTS_ALONE | {"include_cvel_in_observation": True}
     ),
+    "Humanoid": partial(gym.make, "Humanoid-v5"),
 }
 
 
@@ -55,11 +56,16 @@ def _one_seed(bench: Bench, seed: int) -> str:
 
     outcome, row = bench.adapt(make_target, STEPS, seed)
     with closing(make_target()) as env:
-        right = np.sign(truth(env).undo.transform.as_affine().weight)
-    found = np.sign(outcome.undo.transform.as_affine().weight)
-    share = np.abs(right) @ row["steps_off_rest"] / row["target_steps"]
-    is_right = (found == right).all(axis=1)
-    is_disclosed = np.isin(np.arange(len(right)), row["undetermined"])
+        true = truth(env)
+    found = outcome.undo.transform.as_affine().weight
+    partners = np.abs(true.undo.transform.as_affine().weight).argmax(axis=1)
+    share = np.array(row["steps_off_rest"])[partners] / row["target_steps"]
+    # Humanoid has channels that are exact copies of each other, and either one is right.
+    feeding = np.sign(found @ true.forward.as_affine().weight)
+    states = np.concatenate([each.observations for each in bench.run(bench.make_source, None, 3)])
+    is_right = (feeding == np.eye(len(found))).all(axis=1)
+    is_right |= states.any(axis=0) & np.isclose(states @ feeding.T, states).all(axis=0)
+    is_disclosed = np.isin(np.arange(len(found)), row["undetermined"])
     groups = share >= OFTEN, (share > 0) & (share < OFTEN)
     cells = [
         *(f"{is_right[group].sum()} of {group.sum()}" for group in groups),

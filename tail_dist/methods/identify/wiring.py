@@ -47,7 +47,9 @@ def rewire(model: Dynamics, steps: Transitions, start: Candidate) -> Candidate:
         )
         gains = [(rows, move) for score, rows, move in ranked if score < bar - tie(model, sample)]
         options = [_together(model, sample, best, gains)] if len(gains) > 1 else []
-        # A change usually needs its scales fitted again before it shows its worth.
+        # A change usually needs its scales fitted again before it shows its worth. That fit
+        # flatters any map on this sample, so the map to beat gets it too.
+        bar = min(bar, fit(model, sample, best, 3).surprise(model, sample))
         tried = (
             fit(model, sample, move, 3) for move in (*options, *(each[2] for each in ranked[:4]))
         )
