@@ -230,8 +230,9 @@ class System:
     def back(self, affine: AffineMap) -> Tensor:
         """(smooth, coordinates + 1): from a change of state to the change of coordinates."""
         forward = affine.weight @ self.frame.colour / self.deviation[:, None]
-        left, sizes, right = np.linalg.svd(forward, full_matrices=False)
-        back = (left * sizes / (sizes**2 + 1e-6) @ right)[self.smooth]
+        gram = forward.T @ forward
+        ridge = (1e-6 + 1e-14 * gram.diagonal()) * np.eye(len(gram))
+        back = np.linalg.solve(gram + ridge, forward[self.smooth].T).T
         return torch.tensor(np.column_stack([back, np.zeros(len(back))])).float()
 
     def _sparse(self, by_state: Tensor, weights: Tensor, change: Tensor) -> Tensor:

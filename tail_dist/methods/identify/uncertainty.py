@@ -69,7 +69,10 @@ def out_of_reach(source: Source, affine: AffineMap, seen: np.ndarray) -> np.ndar
     frame, deviation = Frame.whitening(seen), source.spread[1]
     usual = (source.usual_states - affine(frame.mean)) / deviation
     reach = affine.weight @ frame.colour / deviation[:, None]
-    rest = usual - usual @ np.linalg.pinv(reach, rcond=1e-5).T @ reach.T
+    # Not an SVD, which may fail to converge on a large channel map.
+    sizes, axes = np.linalg.eigh(reach @ reach.T)
+    reached = axes[:, sizes > 1e-10 * sizes.max()]
+    rest = usual - usual @ reached @ reached.T
     return np.sqrt(np.mean(rest**2, axis=0))
 
 
