@@ -142,9 +142,9 @@ class _Run:
         drifts = self._drifts(fitted, refit, flat(trial))
         is_settled = _overall(drifts) < SETTLED and refit.has_form_of(fitted)
         # Probes leave a dense map's many weights rough where the policy goes, so it is fitted
-        # there before it can count as settled.
+        # there before it can count as settled, and then no channel may still move.
         is_dense = isinstance(refit.transform, AffineMap) and not self.source.is_repeatable
-        is_settled &= previous is not None or not is_dense
+        is_settled &= not is_dense or (previous is not None and drifts.max(initial=0) < SETTLED)
         chosen = replace(refit, transform=tried.transform) if is_settled else refit
         if is_settled and previous and previous.is_settled and tried is previous.chosen:
             trial = [[*old, *new] for old, new in zip(previous.trial, trial, strict=True)]

@@ -33,7 +33,7 @@ class Ladder:
     train: Transitions
     held_out: Transitions
     unthinned: Transitions
-    """For sparse channels, whose every event counts."""
+    """For where every step counts: sparse channels, and a dense map's last fit."""
 
     @classmethod
     def of(cls, source: Source, steps: Transitions) -> "Ladder":
@@ -127,7 +127,12 @@ class Ladder:
             otherwise = self._with_copies(candidate, copies, negligible)[-1]
         else:
             otherwise = candidate
-        simple = fit(model, self.steps, next(attempts, otherwise), 5)
+        simple = next(attempts, otherwise)
+        if isinstance(simple.transform, AffineMap):
+            # Weights on directions that hardly move need every step, and settle slowly.
+            simple = fit(model, self.unthinned.thinned(2 * MOST_STEPS), simple, 20)
+        else:
+            simple = fit(model, self.steps, simple, 5)
         simple = self._without_chance_offsets(simple, errors.offset)
         # A channel that has not moved, and reads what it should, is presumed healthy.
         idle = ~moving(simple.affine(seen)) & (distances < NEAR) & keeps_places(simple, self.steps)
