@@ -124,7 +124,6 @@ def test_a_killed_driver_is_marked_killed_and_resumes_as_one_run(robot, tmp_path
     assert robot.steps <= run.data.metrics["target_steps"] <= 1000
 
 
-@pytest.mark.slow
 def test_ctrl_c_stops_and_closes_the_robot_and_keeps_its_steps(robot, tmp_path):
     config = write_config(tmp_path / "run.yaml", robot, out="run", tracking=False)
     with started("adapt", config) as driver:

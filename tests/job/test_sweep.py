@@ -28,7 +28,6 @@ def tracked_runs():
     return client, parent, children
 
 
-@pytest.mark.slow
 def test_a_killed_sweep_resumes_with_one_child_for_each_trial(ray_cluster, tmp_path):
     sweep = {"parameters": {"method": ["auto", "tail"], "seed": [0, 1]}, "concurrent": 1}
     # No trial takes more than its cap, so this pause comes after the first has finished.
@@ -75,7 +74,6 @@ def test_a_killed_sweep_resumes_with_one_child_for_each_trial(ray_cluster, tmp_p
         run_sweep(read_sweep(file, ["target_steps=900"]))
 
 
-@pytest.mark.slow
 def test_a_scheduler_stops_laggards_and_a_failed_trial_spares_the_rest(ray_cluster, tmp_path):
     sweep = {
         "parameters": {

@@ -52,14 +52,12 @@ def test_quaternion_order(bench):
     assert (verdict, change["kind"], change["channels"]) == ("restored", "roll", [2, 3, 4, 5])
 
 
-@pytest.mark.slow
 def test_late_observations(bench):
     verdict, (change,), _ = repair(bench("HalfCheetah"), {"kind": "delay", "steps": 2})
     assert verdict in ("partial", "failed")
     assert "delay of 2 steps" in change["text"]
 
 
-@pytest.mark.slow
 def test_degrees_for_radians_round_a_midpoint(bench):
     verdict, (change,), _ = repair(
         bench("Hopper"),
@@ -71,7 +69,6 @@ def test_degrees_for_radians_round_a_midpoint(bench):
     assert change["offset"] == pytest.approx(-30, abs=0.3)
 
 
-@pytest.mark.slow
 def test_a_recalibration(bench):
     verdict, changes, _ = repair(
         bench("Hopper"),
@@ -82,7 +79,6 @@ def test_a_recalibration(bench):
     assert (verdict, found) == ("restored", [([2], -1, "π/2"), ([3], 1, "-π/2")])
 
 
-@pytest.mark.slow
 def test_dead_sensors(bench):
     dead = list(range(5, 11))
     verdict, changes, _ = repair(bench("Hopper"), {"kind": "zero", "channels": dead})
@@ -96,7 +92,6 @@ def test_metres_a_second_squared_for_a_unit_vector(bench):
     assert (verdict, change["channels"], change["familiar_factor"]) == ("restored", [0, 1], "9.81")
 
 
-@pytest.mark.slow
 def test_normalisation_left_out(bench):
     hopper = bench("Hopper")
     mean, scale = hopper.states.mean(axis=0), hopper.states.std(axis=0)
@@ -135,7 +130,6 @@ def stacked(bench):
         (np.arange(16).reshape(4, 4)[::-1], "newest first"),
     ],
 )
-@pytest.mark.slow
 def test_history_in_another_layout(stacked, order, words):
     verdict, (change,), _ = repair(stacked, {"kind": "permute", "order": order.ravel().tolist()})
     assert (verdict, change["kind"]) == ("restored", "history")

@@ -67,7 +67,6 @@ def test_sensor_noise_does_not_bend_the_wiring():
     assert result.verdict == "restored"
 
 
-@pytest.mark.slow
 def test_a_bent_sensor_gets_a_network():
     def bend(observation):
         return np.concatenate([np.sinh(3 * observation[:2]), observation[2:]])
