@@ -16,7 +16,7 @@ from tail_dist.methods.source.likelihood import mapped
 from tail_dist.methods.source.transitions import Transitions
 
 LEAST_LIKENESS = 0.45
-LEAST_EVENTS = 4
+LEAST_EVENTS, MANY_EVENTS = 4, 30
 FAINT_LIKENESS, MANY_DEVIATIONS = 0.2, 5.0
 """Friction is hard to foresee, so a faint likeness counts if it is this far beyond chance."""
 PLAUSIBLE = 2.0
@@ -141,9 +141,11 @@ def _scale(model: Dynamics, row: int, expected: np.ndarray, signal: np.ndarray) 
     """The factor that takes `signal` to the row's distance from its rest."""
     low, high = (float(bound[row] - model.rest[row]) for bound in (model.low, model.high))
     # Weighted to the steps with a real event, since the model's idle wobble says nothing.
-    weights = expected * np.abs(expected)
+    weights, extreme = expected * np.abs(expected), signal[np.abs(signal).argmax()]
+    if (is_event := np.abs(signal) > 0.02 * abs(extreme)).sum() < MANY_EVENTS:
+        # So few could not outweigh the model's false alarms.
+        weights = weights * is_event
     scale = (weights @ expected) / (weights @ signal or np.inf)
-    extreme = signal[np.abs(signal).argmax()]
     if not (low and high):
         # It rests at one end of its range, so it can leave only one way.
         scale = np.copysign(scale, (low + high) * extreme)
