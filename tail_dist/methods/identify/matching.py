@@ -17,6 +17,7 @@ from tail_dist.methods.identify.frames import Frame, moving
 from tail_dist.methods.identify.readings import action_map, impulse_response, nearby_orders
 
 RESTARTS = 40
+ACTION_ORDERS = 3
 QUANTILES = np.linspace(0.02, 0.98, 25)
 SIGN_PREFERENCE = 0.02
 """Favours actions that keep their sign, where a mirror image would match as well."""
@@ -67,12 +68,15 @@ class Matcher:
         return [self._candidate(guess) for guess in _distinct(peaks)]
 
     def guesses_with_actions(
-        self, spec: ActionSpec, rng: np.random.Generator
+        self, spec: ActionSpec, rng: np.random.Generator, count: int
     ) -> list[tuple[Candidate, ActionMap]]:
         """The same for a target that may take its actions in another order.
 
         Replays are no use then. But random actions look alike in any order, so the moments still
         match, and so does each action's impulse response once it has its right partner.
+
+        Gives the `count` best, and the best of each of the few likeliest orders of the actions:
+        on a symmetric body, variants of one mirror image can crowd out the truth.
         """
         ours, theirs = (
             impulse_response(side.episodes, side.frame, spec) for side in (self.source, self.target)
@@ -105,9 +109,14 @@ class Matcher:
                 if np.linalg.norm(better - best) < 1:
                     break
                 best = better
+        orders: dict[bytes, np.ndarray] = {}
+        for _, guess in sorted(peaks, key=lambda peak: -peak[0]):
+            if len(orders) < ACTION_ORDERS:
+                orders.setdefault(np.array(partners(guess)).tobytes(), guess)
+        chosen = {guess.tobytes(): guess for guess in (*_distinct(peaks)[:count], *orders.values())}
         return [
             (self._candidate(guess), action_map(*partners(guess), spec))
-            for guess in _distinct(peaks)
+            for guess in chosen.values()
         ]
 
     def _climb(self, guess: np.ndarray, linear: Callable[[np.ndarray], np.ndarray]) -> Peak:

@@ -102,14 +102,16 @@ class Search:
         """The most promising pairs of an action map and an observation map, each polished."""
         spec, field = self.source.actions, [(Reading(), plain)]
         for by_channel in (True, False)[: 1 + self.may_be_dense]:
-            guesses = Matcher(replays, self.episodes, by_channel).guesses_with_actions(
-                spec, self.rng
-            )
-            for guess, actions in guesses[: max(3, self.field // 2)]:
+            matcher = Matcher(replays, self.episodes, by_channel)
+            for guess, actions in matcher.guesses_with_actions(
+                spec, self.rng, max(3, self.field // 2)
+            ):
                 if (reading := Reading(actions)).changes:
                     field.append((reading, fit(self.model, self._steps(reading), guess, 4)))
         field.sort(key=lambda entry: self._surprise(*entry))
-        return [self._polished(*entry) for entry in field[:3]]
+        leading = {reading.key for reading, _ in field[:3]}
+        outsiders = [entry for entry in field if entry[0].key not in leading]
+        return [self._polished(*entry) for entry in (*field[:3], *outsiders[:1])]
 
     def _polished(self, reading: Reading, candidate: Candidate) -> tuple[Reading, Candidate]:
         """Improve the map and the actions' wiring in turn."""
