@@ -16,8 +16,7 @@ from tail_dist.rollout.runner import Role, Runner
 DISTORTIONS = ("wiring", "dense", "noisy", "heavier", "joints")
 METHODS = ("auto", "tail", "coral", "none")
 BUDGETS = (250, 500, 1000, 2000, 5000)
-LEAST_EPISODES = 20
-"""Evaluation resets for the baselines and the curve."""
+BASELINE_EPISODES = 20
 
 
 def budget_of(distortion: str) -> int:
@@ -57,14 +56,19 @@ class Cell:
         elif self.method != "none":
             outcome, row = bench.adapt(make_target, self.steps, self.seed, self.method)
             undo = outcome.undo
-        is_main = (self.method, self.steps) == ("auto", budget_of(self.distortion))
-        episodes = None if is_main else LEAST_EPISODES
-        row["recovery"] = bench.recovery(make_target, undo, physics, episodes)
+        row["recovery"] = bench.recovery(make_target, undo, physics, self._episodes)
         if undo is not None:
             row["map_error"] = bench.map_error(undo, true)
         if self.method == "auto" and self.distortion == "wiring":
             row["miswired"] = miswired(undo, true, np.array(row["steps_off_rest"]) > 0).tolist()
         return row
+
+    @property
+    def _episodes(self) -> int:
+        if self.method != "auto":
+            return BASELINE_EPISODES
+        task = TASKS[self.task]
+        return task.episodes if self.steps == budget_of(self.distortion) else task.curve_episodes
 
 
 def miswired(undo: UndoMap, true: Truth, moved: np.ndarray) -> np.ndarray:

@@ -34,6 +34,7 @@ class Task:
     policy: str
     episodes: int
     """Evaluation resets: more where one episode's return varies more."""
+    curve_episodes: int = 20
     has_masses: bool = False
 
 
@@ -41,7 +42,7 @@ TASKS = {
     "CartPole": Task("CartPole-v1", "ppo-CartPole-v1.zip", 20),
     "Pendulum": Task("Pendulum-v1", "sac-Pendulum-v1.zip", 20),
     "LunarLander": Task("LunarLander-v3", "ppo-LunarLander-v2.zip", 100),
-    "BipedalWalker": Task("BipedalWalker-v3", "ppo-BipedalWalker-v3.zip", 300),
+    "BipedalWalker": Task("BipedalWalker-v3", "ppo-BipedalWalker-v3.zip", 300, 100),
     "Hopper": Task("Hopper-v5", "ppo-Hopper-v3.zip", 40, has_masses=True),
     "HalfCheetah": Task("HalfCheetah-v5", "sac-HalfCheetah-v3.zip", 20, has_masses=True),
 }
