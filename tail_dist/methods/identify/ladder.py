@@ -9,7 +9,7 @@ from tail_dist.methods.identify.fitting import Candidate, fit
 from tail_dist.methods.identify.flags import with_flags, without_jumps
 from tail_dist.methods.identify.frames import Frame, moving
 from tail_dist.methods.identify.search import Lead
-from tail_dist.methods.identify.sparse import with_sparse
+from tail_dist.methods.identify.sparse import with_sparse, without_flukes
 from tail_dist.methods.identify.twins import with_twins_in_order
 from tail_dist.methods.identify.uncertainty import standard_errors
 from tail_dist.methods.identify.wiring import keeps_places, least_changed, nearest_wiring, rewire
@@ -131,6 +131,7 @@ class Ladder:
         if isinstance(simple.transform, AffineMap):
             # Weights on directions that hardly move need every step, and settle slowly.
             simple = fit(model, self.unthinned.thinned(2 * MOST_STEPS), simple, 20)
+            simple = without_flukes(model, self.unthinned, simple)
         else:
             simple = fit(model, self.steps, simple, 5)
         simple = self._without_chance_offsets(simple, errors.offset)

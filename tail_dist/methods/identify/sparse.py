@@ -4,6 +4,8 @@ Their rare events are outliers to a density, so the fit leaves them out. Instead
 to what the source's model expects of them, given how the smooth channels moved.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
@@ -16,7 +18,7 @@ from tail_dist.methods.source.likelihood import mapped
 from tail_dist.methods.source.transitions import Transitions
 
 LEAST_LIKENESS = 0.45
-LEAST_EVENTS, MANY_EVENTS = 4, 30
+LEAST_EVENTS, FEW_EVENTS, MANY_EVENTS = 4, 8, 30
 FAINT_LIKENESS, MANY_DEVIATIONS = 0.2, 5.0
 """Friction is hard to foresee, so a faint likeness counts if it is this far beyond chance."""
 PLAUSIBLE = 2.0
@@ -46,6 +48,38 @@ def with_sparse(model: Dynamics, steps: Transitions, candidate: Candidate) -> Ca
             break
         waiting &= ~found
     return candidate
+
+
+def without_flukes(model: Dynamics, steps: Transitions, candidate: Candidate) -> Candidate:
+    """Treat a direction that only a few steps took as one that never moved.
+
+    A dense map bends every row to such steps, and they are often crashes, which the model gets
+    wrong. The next event would then throw all the channels off.
+    """
+    if candidate.free is not None or not len(model.sparse):
+        return candidate
+    common = _common(steps.after)
+    outputs = candidate.affine(common)
+    is_still = outputs.std(axis=0) < 1e-3 * model.deviation.numpy()
+    # A flag's jump has a known size, so a single one is evidence enough.
+    is_jump = (is_still & candidate.affine.weight.any(axis=1))[model.flags.numpy()]
+    if len(common) == len(steps) or is_jump.any():
+        return candidate
+    affine = Frame.whitening(common).regress(common, outputs)
+    bias = np.where(is_still, model.rest.numpy(), affine.bias)
+    return replace(candidate, affine=AffineMap(affine.weight * ~is_still[:, None], bias))
+
+
+def _common(observations: np.ndarray) -> np.ndarray:
+    """The observations, less any few that alone take a direction."""
+    common = rest = observations
+    rank = Frame.whitening(rest).basis.shape[1]
+    while len(common) - len(rest) < FEW_EVENTS and len(rest) > 3 * rank + 1:
+        leverage = np.sum(Frame.whitening(rest)(rest) ** 2, axis=1)
+        rest = np.delete(rest, leverage.argmax(), axis=0)
+        if (lower := Frame.whitening(rest).basis.shape[1]) < rank:
+            common, rank = rest, lower
+    return common
 
 
 def _from_directions(

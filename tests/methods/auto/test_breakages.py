@@ -7,7 +7,7 @@ from gymnasium.wrappers import FlattenObservation, FrameStackObservation, Transf
 from platformdirs import user_cache_path
 
 from benchmarks.repair.tasks import TASKS, Bench
-from tail_dist.envs.distortions import distort
+from tail_dist.envs.distortions import distort, truth
 from tail_dist.maps.explain import explain
 
 
@@ -44,6 +44,18 @@ def test_another_simulators_joint_order(bench):
     )
     assert verdict == "restored" and recovery() > 0.95
     assert joints["order"] == actions["order"] == order
+
+
+@pytest.mark.slow
+def test_a_walkers_legs_are_not_taken_for_each_other(bench):
+    """Its mirror image explains the steps nearly as well, but the policy leads with one leg."""
+    walker = bench("BipedalWalker")
+
+    def target():
+        return distort(walker.make_source(), [{"kind": "joints", "seed": 3}])
+
+    outcome, _ = walker.adapt(target, 5000, seed=3)
+    assert list(outcome.undo.action_map.index) == list(truth(target()).undo.action_map.index)
 
 
 def test_quaternion_order(bench):

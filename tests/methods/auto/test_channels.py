@@ -5,10 +5,13 @@ from types import SimpleNamespace
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 
 from tail_dist.envs.distortions import truth
+from tail_dist.episodes import Episode
 from tail_dist.maps import AffineMap
 from tail_dist.methods.identify.fitting import Candidate
+from tail_dist.methods.identify.sparse import without_flukes
 from tail_dist.methods.identify.twins import with_twins_in_order
 from tail_dist.methods.source.dynamics import Dynamics
 from tail_dist.methods.source.transitions import Transitions
@@ -57,6 +60,30 @@ def test_nothing_leaks_into_a_mixed_channel_while_it_rests():
     force = adapt(reach, TouchingArm, target, seed=1).undo(truth(target()).forward(seen))[:, 6]
     assert np.abs(force[seen[:, 6] == 0]).max() < 1e-6
     np.testing.assert_allclose(force, seen[:, 6], atol=0.1)
+
+
+@pytest.mark.parametrize(("events", "is_trusted"), [(1, False), (5, False), (40, True)])
+def test_a_few_events_do_not_set_a_dense_maps_weights(events, is_trusted):
+    rng = np.random.default_rng(0)
+    true = rng.normal(size=(1000, 5)) * [1, 1, 1, 1, 0]
+    true[:events, 4] = rng.uniform(0.02, 0.2, events)
+    turn = np.linalg.qr(rng.normal(size=(5, 5)))[0]
+    episode = Episode(np.vstack([true[-1], true]) @ turn.T, np.zeros((1000, 1)))
+    steps = Transitions.of([episode], Runner(Puck, Role.SOURCE).actions)
+    model = SimpleNamespace(
+        sparse=torch.tensor([4]),
+        flags=torch.zeros(0, dtype=torch.long),
+        rest=torch.zeros(5),
+        deviation=torch.ones(5),
+    )
+    bent = np.eye(5)
+    bent[:, 4] = 20
+    fitted = Candidate(AffineMap(bent @ turn.T, np.zeros(5)))
+    found = without_flukes(model, steps, fitted).affine
+    np.testing.assert_allclose(found(true[events:] @ turn.T), true[events:], atol=1e-9)
+    response = found.weight @ turn[:, 4]
+    np.testing.assert_allclose(response, 20 * is_trusted, atol=0.5)
+    assert found.weight[4].any() == is_trusted
 
 
 def test_a_silent_channel_is_not_presumed_in_place_when_all_the_others_moved():
