@@ -3,6 +3,7 @@
     python -m benchmarks.channels [TASK ...] [--seeds N]
 
 Each task runs in a fresh process with nothing cached. Its policy is a fixed random linear one.
+The full Humanoid takes long, so it runs only when named.
 """
 
 import argparse
@@ -89,7 +90,7 @@ def main() -> None:
         "| wrong and not disclosed | verdict | CPU time | peak memory |\n" + "| --- " * 9 + "|",
         flush=True,
     )
-    for task in options.tasks or TASKS:
+    for task in options.tasks or [name for name in TASKS if name != "Humanoid"]:
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             pool.apply(measure, (task, options.seeds))
 
