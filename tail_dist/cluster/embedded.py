@@ -115,7 +115,9 @@ def _connected(address: str) -> Iterator[None]:
     level, handler = logger.level, signal.getsignal(signal.SIGTERM)
     try:
         try:
-            ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+            # Ray would leave the program's breakpoint() pointing at its own debugger for good.
+            with environment_with({"PYTHONBREAKPOINT": os.environ.get("PYTHONBREAKPOINT", "")}):
+                ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
         except (AuthenticationError, ConnectionError, ValueError) as error:
             raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from error
         if handler is not None and threading.current_thread() is threading.main_thread():

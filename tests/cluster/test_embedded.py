@@ -38,6 +38,7 @@ def test_the_cluster_stays_on_loopback_and_leaves_nothing_behind(ending):
     files = set(home.glob(".ray/*"))
     # As for a user, who has imported Ray with its defaults.
     environment = {name: value for name, value in os.environ.items() if "RAY_" not in name}
+    environment.pop("PYTHONBREAKPOINT", None)
     with subprocess.Popen(
         [sys.executable, "-c", PROGRAM],
         env=environment,
