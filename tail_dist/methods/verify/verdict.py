@@ -131,7 +131,9 @@ class Judge:
         changes = not self.undo_map(estimate).is_identity
         if is_worse and changes and self.nothing is not None and not assessment.is_good:
             estimate, assessment = Estimate(self.nothing), assessment.abandoned()
-        if not (assessment.is_good or assessment.findings.dead or self.nothing is None):
+        is_poor = is_worse or (errors and _excess(errors) > TOLERATED_PREDICTION_ERROR)
+        may_hide_dead = is_poor or not assessment.findings.dead
+        if may_hide_dead and not assessment.is_good and self.nothing is not None:
             assessment = self._with_still_channels(assessment, held_out)
         return Outcome(
             self.undo_map(estimate),
@@ -145,10 +147,11 @@ class Judge:
         )
 
     def _with_still_channels(self, assessment: Assessment, seen: Sequence[Episode]) -> Assessment:
-        """A poor map can fill dead channels with guesses, so look at the target's own too."""
+        """A poor map can fill dead channels and starve live ones, so look at the target's own."""
         if not (dead := dead_in_place(self.source, seen)):
             return assessment
-        reasons = (self._dead(dead), *assessment.reasons)
+        outdated = self._dead(assessment.findings.dead)
+        reasons = (self._dead(dead), *(each for each in assessment.reasons if each != outdated))
         return replace(
             assessment, reasons=reasons, findings=replace(assessment.findings, dead=dead)
         )
