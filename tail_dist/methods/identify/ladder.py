@@ -113,6 +113,7 @@ class Ladder:
         reach = self._beyond_chance(candidate, copies) / (
             NEAR + bent + 3 * errors.value.clip(max=0.1)
         )
+        reach[np.isinf(distances)] = np.inf
         # One channel of many can be near a copy by chance. Only a pattern is worth a bold guess.
         if np.mean(reach < 1) < 0.3:
             reach = distances / (NEAR / 3)
@@ -136,7 +137,7 @@ class Ladder:
             simple = fit(model, self.steps, simple, 5)
         simple = self._without_chance_offsets(simple, errors.offset)
         # A channel that has not moved, and reads what it should, is presumed healthy.
-        idle = ~moving(simple.affine(seen)) & (distances < NEAR) & keeps_places(simple, self.steps)
+        idle = ~moving(simple.affine(seen)) & (distances < NEAR)
         return _frozen(simple, np.flatnonzero(idle), copies)
 
     def _without_chance_offsets(self, candidate: Candidate, errors: np.ndarray) -> Candidate:
@@ -156,7 +157,9 @@ class Ladder:
         sign = np.where(weight[rows, index] < 0, -1.0, 1.0)
         copies = AffineMap(np.eye(seen.shape[1])[index] * sign[:, None], np.zeros(len(weight)))
         distances = np.sqrt(np.mean((copies(seen) - outputs) ** 2, axis=0)) / self.source.spread[1]
-        return copies, distances
+        # Where most channels changed places, nothing says that a silent one kept its own.
+        is_placed = moving(outputs) | keeps_places(candidate, self.steps)
+        return copies, np.where(is_placed, distances, np.inf)
 
     def _beyond_chance(self, candidate: Candidate, copies: AffineMap) -> np.ndarray:
         """Each row's distance from its copy, less the offset that a few resets could fake.
