@@ -17,7 +17,7 @@ from tail_dist.transport.series import Series, read_series
 CELL_OVERHEAD = 8
 WORK_WORTH_A_THREAD = 2_000_000
 WORK_IN_A_PIECE = 100_000_000  # Ctrl-C is noticed between pieces.
-PIECES_A_THREAD = 4  # At least, so that a thread which starts late does not hold up the rest.
+PIECES_A_THREAD = 12  # At least, so that a thread which starts late does not hold up the rest.
 
 
 def dtw_matrix(
