@@ -73,11 +73,13 @@ def without_flukes(model: Dynamics, steps: Transitions, candidate: Candidate) ->
 def _common(observations: np.ndarray) -> np.ndarray:
     """The observations, less any few that alone take a direction."""
     common = rest = observations
-    rank = Frame.whitening(rest).basis.shape[1]
+    frame = Frame.whitening(rest)
+    rank = frame.basis.shape[1]
     while len(common) - len(rest) < FEW_EVENTS and len(rest) > 3 * rank + 1:
-        leverage = np.sum(Frame.whitening(rest)(rest) ** 2, axis=1)
+        leverage = np.sum(frame(rest) ** 2, axis=1)
         rest = np.delete(rest, leverage.argmax(), axis=0)
-        if (lower := Frame.whitening(rest).basis.shape[1]) < rank:
+        frame = Frame.whitening(rest)
+        if (lower := frame.basis.shape[1]) < rank:
             common, rank = rest, lower
     return common
 

@@ -80,7 +80,7 @@ class Judge:
         mapped = _mapped(log, estimate.transform)
         findings = self._findings(estimate, self._unfed(estimate, log, mapped))
         errors, faults = self._physics(estimate, log, findings, drift)
-        gap = 1.0 if errors and _excess(errors) > TOLERATED_PREDICTION_ERROR else 0.0
+        gap = 1.0 if _is_unexplained(errors) else 0.0
         if findings.undetermined and self._doubt_matters(estimate):
             faults.append(self._undetermined(findings))
         if not faults and (unproven := self._unproven(estimate, mapped)):
@@ -131,8 +131,7 @@ class Judge:
         changes = not self.undo_map(estimate).is_identity
         if is_worse and changes and self.nothing is not None and not assessment.is_good:
             estimate, assessment = Estimate(self.nothing), assessment.abandoned()
-        is_poor = is_worse or (errors and _excess(errors) > TOLERATED_PREDICTION_ERROR)
-        may_hide_dead = is_poor or not assessment.findings.dead
+        may_hide_dead = is_worse or _is_unexplained(errors) or not assessment.findings.dead
         if may_hide_dead and not assessment.is_good and self.nothing is not None:
             assessment = self._with_still_channels(assessment, held_out)
         return Outcome(
@@ -208,7 +207,7 @@ class Judge:
                 f"The target's observations arrive {findings.delay} step(s) late, which no map can "
                 "undo. Remove the delay, or train with it."
             )
-        if errors and _excess(errors) > TOLERATED_PREDICTION_ERROR:
+        if _is_unexplained(errors):
             faults.append(
                 "The source's dynamics do not explain the mapped steps. The target's physics, "
                 "timing or actions may differ, or its sensors be too noisy: compare those next."
@@ -299,6 +298,10 @@ class Judge:
 
 def _excess(errors: Mapping[str, float]) -> float:
     return errors["after"] - errors["source"]
+
+
+def _is_unexplained(errors: Mapping[str, float]) -> bool:
+    return bool(errors) and _excess(errors) > TOLERATED_PREDICTION_ERROR
 
 
 def _mapped(episodes: Sequence[Episode], transform: Transform) -> list[Episode]:
