@@ -15,8 +15,8 @@ from tail_dist.config.shorthand import (
     spelled_out,
 )
 from tail_dist.config.validation import validated
-from tail_dist.config.yaml_text import parse_yaml, read_yaml
 from tail_dist.errors import InputError
+from tail_dist.yaml_text import parse_yaml, read_yaml
 
 
 def read_config(path: str | Path, overrides: Sequence[str] = ()) -> Config:

@@ -13,7 +13,6 @@ from typing import Any
 from tail_dist.cluster.embedded import exit_on_sigterm, starting_ray
 from tail_dist.cluster.threads import learner_threads
 from tail_dist.config import Config
-from tail_dist.config.yaml_text import to_yaml
 from tail_dist.episodes import ObservationLayout
 from tail_dist.episodes.recordings import Recording, policy_action_spec
 from tail_dist.errors import InputError
@@ -48,6 +47,7 @@ from tail_dist.store.locations import run_location
 from tail_dist.store.metrics import MetricsLog
 from tail_dist.store.redaction import redacted
 from tail_dist.store.state import check_usable, parameters_of, running
+from tail_dist.yaml_text import to_yaml
 
 
 def run_adaptation(config: Config, name: str = "adapt") -> Result:

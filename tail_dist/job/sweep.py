@@ -8,7 +8,6 @@ from functools import partial
 from tail_dist.cluster.embedded import exit_on_sigterm, starting_ray
 from tail_dist.config import Config
 from tail_dist.config.sweep import PARAMETERS, Sweep
-from tail_dist.config.yaml_text import to_yaml
 from tail_dist.errors import InputError
 from tail_dist.job import inputs
 from tail_dist.job.adaptation import warn_untracked
@@ -29,6 +28,7 @@ from tail_dist.store.folder import (
 from tail_dist.store.locations import joined, run_location
 from tail_dist.store.redaction import redacted
 from tail_dist.store.state import check_free, differences, parameters_of, running
+from tail_dist.yaml_text import to_yaml
 
 
 @dataclass(frozen=True)

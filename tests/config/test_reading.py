@@ -6,8 +6,8 @@ import pytest
 
 from tail_dist.config import make_config, read_config
 from tail_dist.config.sweep import read_sweep
-from tail_dist.config.yaml_text import parse_yaml, to_yaml
 from tail_dist.errors import InputError
+from tail_dist.yaml_text import parse_yaml, to_yaml
 
 REPOSITORY = Path(__file__).parents[2]
 CLEAN = """\
