@@ -13,7 +13,7 @@ from pydantic import PlainSerializer, model_validator
 
 from tail_dist.cluster.training_settings import TrainingSettings
 from tail_dist.config.shorthand import module_file
-from tail_dist.config.validation import Strict
+from tail_dist.validation import Strict
 from tail_dist.envs.opening import make_registered, open_distorted
 from tail_dist.episodes import ActionSpec, ObservationLayout
 from tail_dist.episodes.recordings import ColumnSettings

@@ -9,7 +9,7 @@ from pydantic import Field, field_validator, model_validator
 
 from tail_dist.cluster.settings import ClusterSettings
 from tail_dist.config.inputs import EnvironmentConfig, PolicyConfig, describe
-from tail_dist.config.validation import Strict, Whole
+from tail_dist.validation import Strict, Whole
 from tail_dist.errors import InputError
 from tail_dist.methods.settings import (
     AdversarialSettings,
