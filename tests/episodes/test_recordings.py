@@ -93,6 +93,11 @@ def test_version_1_still_opens(name):
     assert (episode.actions.tolist(), episode.terminated) == ([1, 0], True)
 
 
+def test_a_version_1_probe_file_still_opens():
+    sequences = read_probes(VERSION_1 / "probes.csv", BOX)
+    assert [each.tolist() for each in sequences] == [[[0.5, -1], [0.25, 0.125]], [[1, 0]]]
+
+
 @pytest.mark.parametrize(
     ("name", "module"),
     [("log.csv", "csv_file"), ("log.parquet", "parquet_file"), ("log-v0", "minari_dataset")],
