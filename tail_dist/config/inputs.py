@@ -13,7 +13,6 @@ from pydantic import PlainSerializer, model_validator
 
 from tail_dist.cluster.training_settings import TrainingSettings
 from tail_dist.config.shorthand import module_file
-from tail_dist.validation import Strict
 from tail_dist.envs.opening import make_registered, open_distorted
 from tail_dist.episodes import ActionSpec, ObservationLayout
 from tail_dist.episodes.recordings import ColumnSettings
@@ -22,6 +21,7 @@ from tail_dist.policies.loading import load_policy
 from tail_dist.policies.protocol import Policy
 from tail_dist.store.redaction import HIDDEN
 from tail_dist.store.state import flattened
+from tail_dist.validation import Strict
 
 
 def describe(value: Any) -> str:

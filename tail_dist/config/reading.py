@@ -14,8 +14,8 @@ from tail_dist.config.shorthand import (
     policy_entry,
     spelled_out,
 )
-from tail_dist.validation import validated
 from tail_dist.errors import InputError
+from tail_dist.validation import validated
 from tail_dist.yaml_text import parse_yaml, read_yaml
 
 

@@ -9,7 +9,6 @@ from pydantic import Field, field_validator, model_validator
 
 from tail_dist.cluster.settings import ClusterSettings
 from tail_dist.config.inputs import EnvironmentConfig, PolicyConfig, describe
-from tail_dist.validation import Strict, Whole
 from tail_dist.errors import InputError
 from tail_dist.methods.settings import (
     AdversarialSettings,
@@ -17,6 +16,7 @@ from tail_dist.methods.settings import (
     MethodSettings,
     TailSettings,
 )
+from tail_dist.validation import Strict, Whole
 
 Count = Annotated[Whole, Field(ge=0)]
 Positive = Annotated[Whole, Field(ge=1)]

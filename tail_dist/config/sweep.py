@@ -11,8 +11,8 @@ from tail_dist.cluster.search import SweepSettings
 from tail_dist.config.reading import make_config, overridden, parse_overrides, read_data
 from tail_dist.config.schema import Config
 from tail_dist.config.shorthand import absolute
-from tail_dist.validation import Strict, validated
 from tail_dist.errors import InputError
+from tail_dist.validation import Strict, validated
 
 PARAMETERS = "sweep.parameters."
 WHOLE_SWEEP = ("out", "resume", "tracking", "experiment", "progress")

@@ -74,7 +74,7 @@ class Robot(gym.Env):
         super().reset(seed=seed)
         rng, wanted = self.np_random, self.description.commands
         low, high = np.sort([wanted.forward, wanted.sideways, wanted.turn]).T
-        self._restart(rng.uniform(low, high))
+        self._restart(rng.uniform(low, high, 3))
         self.data.qpos[self._angles] += rng.uniform(-RESET_ANGLE, RESET_ANGLE, len(self.joints))
         self.data.qvel[:] = rng.uniform(-RESET_SPEED, RESET_SPEED, self.model.nv)
         self._sense()
