@@ -38,7 +38,7 @@ class World:
         )
         self.make_target = lambda: distort(self.make_source(), case.specs(seed))
         self.horizon = self.make_source().spec.max_episode_steps or 50
-        self.truth = true_map(self.make_target)
+        self.truth = true_map(self.make_target, self.make_source)
         domains = (self.domain(make, Role.SCORER) for make in (self.make_source, self.make_target))
         self.scorer = Scorer(*domains, self.truth, self.horizon)
 

@@ -94,7 +94,7 @@ def run_cell(first: Goal, second: Goal, fault: str, seed: int, method: str, fold
     seconds, undo = time.process_time() - start, outcome.undo
     save_map(undo, folder)
     states = np.concatenate([episode.observations for episode in first.reference])[:200]
-    shown = true_map(partial(open_distorted, first.make, {}, specs)).forward(states)
+    shown = true_map(partial(open_distorted, first.make, {}, specs), first.make).forward(states)
     can_act = undo.source.size == undo.target.size
     return {
         "distortions": specs,

@@ -1,10 +1,13 @@
 """Checks on the arguments of environments and distortions, which arrive from config files."""
 
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from tail_dist.errors import InputError
+
+Word = TypeVar("Word", bound=str)
 
 
 def numbers(value: Any, name: str) -> np.ndarray:
@@ -51,6 +54,25 @@ def indices(value: Any, name: str, size: int) -> np.ndarray:
             f"{name} must list distinct whole numbers from 0 to {size - 1}, not {value!r}."
         )
     return values.astype(np.int64)
+
+
+def positions(
+    value: Any, name: str, names: Sequence[str], groups: Mapping[Any, np.ndarray] | None = None
+) -> list[Any]:
+    """`value` as a list, with each of `names` or `groups` in it replaced by its positions."""
+    known = {each: [at] for at, each in enumerate(names)} | dict(groups or {})
+    found: list[Any] = []
+    for each in value if isinstance(value, list | tuple | np.ndarray) else [value]:
+        if isinstance(each, str) and each not in known:
+            raise InputError(f"{name}: {each!r} is not among {', '.join(known)}.")
+        found += list(map(int, known[each])) if isinstance(each, str) else [each]
+    return found
+
+
+def one_of(value: Any, name: str, words: tuple[Word, ...]) -> Word:
+    if not isinstance(value, str) or value not in words:
+        raise InputError(f"{name} must be {', '.join(words[:-1])} or {words[-1]}, not {value!r}.")
+    return words[words.index(value)]
 
 
 def channel_pair(value: Any, size: int) -> np.ndarray:

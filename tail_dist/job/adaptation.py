@@ -26,7 +26,7 @@ from tail_dist.methods.problem import Outcome, Problem, Verdict
 from tail_dist.policies.adapted import AdaptedPolicy
 from tail_dist.policies.protocol import Policy
 from tail_dist.report.progress import Progress
-from tail_dist.report.scoring import Scorer, true_map
+from tail_dist.report.scoring import Scorer, open_healthy, true_map
 from tail_dist.report.tracking import tracked
 from tail_dist.rollout.domains import LiveDomain, RecordedDomain
 from tail_dist.rollout.ledger import Ledger, StoredLedger
@@ -113,6 +113,9 @@ def _environments(config: Config) -> Environments:
             environments[name] = side.maker(), role
             if config.is_experiment and config.score_episodes:
                 environments[f"scored {name}"] = side.maker(), Role.SCORER
+    if "scored target" in environments:
+        makers = environments["target"][0], environments["source"][0]
+        environments["scored healthy"] = partial(open_healthy, *makers), Role.SCORER
     return environments
 
 
@@ -151,7 +154,7 @@ class _Run:
         if source_log is None:
             self.policies, self.horizon = inputs.tried_in_source(config, entries)
         if "scored target" in environments:
-            truth = true_map(environments["scored target"][0])
+            truth = true_map(environments["target"][0], environments["source"][0])
 
         self.progress.phase("Starting Ray's actors" if config.workers else "Opening the target")
         self.engine = start_engine()
@@ -173,9 +176,12 @@ class _Run:
             self.horizon = config.max_episode_steps or longest
         self.engine.use_policies(self.policies)
         if "scored target" in environments:
-            source, target = (self.engine.pool(f"scored {side}") for side in ("source", "target"))
+            source, target, healthy = (
+                LiveDomain(self.engine.pool(f"scored {side}"))
+                for side in ("source", "target", "healthy")
+            )
             self.scorer = Scorer(
-                LiveDomain(source), LiveDomain(target), truth, self.horizon, config.score_episodes
+                source, target, truth, self.horizon, config.score_episodes, healthy=healthy
             )
 
     def learn(self) -> Outcome:

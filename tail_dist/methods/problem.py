@@ -79,6 +79,20 @@ class Verdict(StrEnum):
     FAILED = "failed"
 
 
+@dataclass(frozen=True, eq=False)
+class Replay:
+    """A target episode beside the source's answers to its actions.
+
+    Each is (T + 1, target channels). A replay holds NaN once it has ended.
+    """
+
+    logged: np.ndarray
+    before: np.ndarray
+    """In the healthy source."""
+    after: np.ndarray
+    """In the source with the faults put in."""
+
+
 @dataclass(frozen=True)
 class Outcome:
     undo: UndoMap
@@ -95,3 +109,4 @@ class Outcome:
     """The target episodes that the verdict rests on, as the target showed them."""
     suggested_probes: Sequence[np.ndarray] = ()
     """Action sequences to play in a recorded target whose log did not determine the map."""
+    replay: Replay | None = None

@@ -4,14 +4,14 @@ The scorer's episodes have their own reset seeds, cost no budget, and never reac
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import gymnasium as gym
 import numpy as np
 
-from tail_dist.envs.distortions import Truth, truth
+from tail_dist.envs.distortions import Truth, healthy, truth
 from tail_dist.episodes import Episode
 from tail_dist.maps import UndoMap
 from tail_dist.policies.protocol import Policy
@@ -35,12 +35,14 @@ class Score:
     map_error: float
     """The root mean square of u(T(s)) − s over the source's states, in channel deviations."""
     undo_error: float
-    """The paper's measure: the mean of |u(T(s)) − s|² over the source's states."""
+    """The paper's measure: the mean of |u(T(s)) − s|² over the source's states.
+
+    Both are NaN where what the target shows depends on more than the present observation."""
     adapted: float
     naive: float
     """With no map, or NaN where the policy cannot take the target's observations."""
     reference: float
-    """Behind the exact inverse, or in the source where the distortion has none."""
+    """Behind the exact inverse, or else with a sound driver on the target's physics."""
     random: float
     source: float
     adapted_steps: float
@@ -68,15 +70,24 @@ def mapped(episodes: Sequence[Episode], undo: UndoMap) -> list[Episode]:
     return [replace(each, observations=undo.transform(each.observations)) for each in episodes]
 
 
-def true_map(make_target: Callable[[], gym.Env]) -> Truth:
+Maker = Callable[[], gym.Env]
+
+
+def true_map(make_target: Maker, make_source: Maker) -> Truth:
     """The truth about a target that `distort` made."""
-    with closing(make_target()) as env:
-        return truth(env)
+    with closing(make_target()) as target, closing(make_source()) as source:
+        return truth(target, source)
+
+
+def open_healthy(make_target: Maker, make_source: Maker) -> gym.Env:
+    """The target's physics behind a sound driver."""
+    with closing(make_source()) as source:
+        return healthy(make_target(), source)
 
 
 @dataclass(frozen=True, eq=False)
 class Scorer:
-    """Scores any number of maps, and runs the baselines once. Both domains have Role.SCORER."""
+    """Scores any number of maps, and runs the baselines once. All domains have Role.SCORER."""
 
     source: Domain
     target: Domain
@@ -84,13 +95,13 @@ class Scorer:
     horizon: int
     episodes: int = 20
     policy: int | Policy = 0
+    healthy: Domain | None = None
+    """From `open_healthy`. It is needed unless `truth.is_reference`."""
     _runs: dict[UndoMap | None, list[Episode]] = field(default_factory=dict, init=False)
 
     def score(self, undo: UndoMap) -> Score:
         adapted, random = mean_return(self.in_target(undo)), self._random_return
-        reference = mean_return(
-            self.in_source if self.truth.lossy else self.in_target(self.truth.undo)
-        )
+        reference = self._reference_return
         can_act = self.source.observations.size == self.target.observations.size
         naive = self.in_target(None) if can_act else []
         return Score(
@@ -108,6 +119,8 @@ class Scorer:
 
     def errors(self, undo: UndoMap) -> dict[str, float]:
         """The map's two errors. They need no further steps."""
+        if not self.truth.instant:
+            return {"map_error": np.nan, "undo_error": np.nan}
         states, shown, deviation = self._states
         misses = undo.transform(shown) - states
         return {
@@ -148,6 +161,13 @@ class Scorer:
         return states, self.truth.forward(states), np.where(deviation > 1e-8, deviation, 1)
 
     @cached_property
+    def _reference_return(self) -> float:
+        if self.truth.is_reference:
+            return mean_return(self.in_target(self.truth.undo))
+        assert self.healthy is not None
+        return mean_return(self._drive(self.healthy, None))
+
+    @cached_property
     def _random_return(self) -> float:
         rng = np.random.default_rng(0)
         requests = [
@@ -168,16 +188,17 @@ class Scorer:
 def score(
     undo: UndoMap,
     policy: Policy,
-    make_source: Callable[[], gym.Env],
-    make_target: Callable[[], gym.Env],
+    make_source: Maker,
+    make_target: Maker,
     episodes: int = 20,
     horizon: int | None = None,
 ) -> Score:
     """Score a map in this process. The target must come from `distort`."""
-    with (
-        closing(Runner(make_source, Role.SCORER, [policy])) as source,
-        closing(Runner(make_target, Role.SCORER, [policy])) as target,
-    ):
-        domains = LiveDomain(LocalPool(source)), LiveDomain(LocalPool(target))
-        horizon = horizon or find_horizon(source)
-        return Scorer(*domains, true_map(make_target), horizon, episodes).score(undo)
+    makers = make_source, make_target, partial(open_healthy, make_target, make_source)
+    with ExitStack() as stack:
+        runners = [
+            stack.enter_context(closing(Runner(make, Role.SCORER, [policy]))) for make in makers
+        ]
+        source, target, sound = (LiveDomain(LocalPool(runner)) for runner in runners)
+        known, horizon = true_map(make_target, make_source), horizon or find_horizon(runners[0])
+        return Scorer(source, target, known, horizon, episodes, healthy=sound).score(undo)

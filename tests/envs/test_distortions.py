@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from scipy import signal
 
 from tail_dist.envs import UndoDistortion, VectorUndoDistortion
 from tail_dist.envs.distortions import KINDS, distort, truth
@@ -37,7 +38,19 @@ SENSORS = [
     {"kind": "noise", "deviation": 0.1},
     {"kind": "delay", "steps": 2},
     {"kind": "zero", "channels": [1]},
+    {"kind": "wrap", "channels": [0, 1, 2, 3]},
+    {"kind": "filter", "smoothing": 0.8},
 ]
+DRIVERS = [
+    {"kind": "delete", "channels": [1]},
+    {"kind": "action_scale", "factor": 0.5},
+    {"kind": "action_offset", "amount": 0.5, "actions": [2]},
+    {"kind": "relative_actions", "channels": [0, 1, 2]},
+    {"kind": "accumulate_actions"},
+    {"kind": "delay_actions", "steps": 1},
+]
+ROBOT_KINDS = {"gap", "stiffness", "joint_order", "flip_joint", "missing_pose", "imu"}
+ROBOT_KINDS |= {"world_frame", "quaternion"}
 
 
 class Arm(gym.Env):
@@ -83,7 +96,8 @@ def some_actions(env, count=6):
 
 
 def test_every_kind_is_tested_here():
-    assert {spec["kind"] for spec in INVERTIBLE + SENSORS + CAMERAS} | {"mass"} == set(KINDS)
+    specs = INVERTIBLE + SENSORS + CAMERAS + DRIVERS
+    assert {spec["kind"] for spec in specs} | {"mass"} | ROBOT_KINDS == set(KINDS)
 
 
 @pytest.mark.parametrize("spec", CAMERAS, ids=lambda spec: spec["kind"])
@@ -132,6 +146,7 @@ def test_each_distortion_changes_something_and_is_rebuilt_from_its_spec(spec):
         ({"kind": "affine", "matrix": [[1, 2], [0, 3]], "offset": 1}, [5, 4]),
         ({"kind": "warp", "amplitude": 1, "wavelength": 4}, [3, 0]),
         ({"kind": "delay", "steps": 2}, [1, 0]),
+        ({"kind": "delay", "steps": 2, "channels": [1]}, [2, 0]),
         ({"kind": "zero", "channels": [0]}, [0, 1]),
     ],
 )
@@ -140,6 +155,63 @@ def test_what_the_cell_2_1_looks_like(spec, expected):
     assert play(env, [1, 1, 3])[-1].tolist() == expected
     assert play(env, [1, 1, 3])[-1].tolist() == expected
     assert truth(env).lossy == (spec["kind"] in ("delay", "zero"))
+
+
+MOVES = np.float32([[0.5, 1, -1], [0.25, 0.5, -2], [0.5, 0, -3]])
+
+
+@pytest.mark.parametrize(
+    ("specs", "applied"),
+    [
+        ([{"kind": "action_scale", "factor": 0.5, "actions": [1]}], MOVES * [1, 0.5, 1]),
+        ([{"kind": "action_scale", "factor": 4}], [[1, 2, -4], [1, 2, -4], [1, 0, -4]]),
+        # Only the motors cut off what the driver makes of an action.
+        ([{"kind": "action_scale", "factor": by} for by in (0.25, 4)], MOVES),
+        ([{"kind": "action_offset", "amount": [-0.2, 0.4, 0]}], MOVES + np.array([-0.2, 0.4, 0])),
+        ([{"kind": "accumulate_actions"}], [[0.5, 1, -1], [0.75, 1.5, -3], [1, 1.5, -4]]),
+        ([{"kind": "delay_actions", "steps": 2}], [[0, 0, 0], [0, 0, 0], MOVES[0]]),
+        (
+            [{"kind": "delay_actions", "steps": 1, "actions": [2]}],
+            [[0.5, 1, 0], [0.25, 0.5, -1], [0.5, 0, -2]],
+        ),
+    ],
+)
+def test_what_the_motors_get(specs, applied):
+    env = distort(Arm(), specs)
+    for _ in range(2):
+        np.testing.assert_allclose(np.diff(play(env, MOVES), axis=0)[:, :3], applied, atol=1e-6)
+
+
+def test_relative_actions_start_from_the_latest_reading():
+    spec = {"kind": "relative_actions", "channels": [1], "actions": [0], "factor": -0.1}
+    shown = play(distort(Arm(), [spec]), MOVES)
+    np.testing.assert_allclose(np.diff(shown[:, 0]), MOVES[:, 0] - 0.1 * shown[:-1, 1], atol=1e-6)
+
+
+def test_late_discrete_actions_repeat_the_first():
+    grid = distort(gym.make("tail_dist.envs:Grid-v0"), [{"kind": "delay_actions", "steps": 1}])
+    assert play(grid, [1, 3, 3])[-1].tolist() == [2, 1]
+
+
+def test_filtered_wrapped_and_deleted_channels():
+    actions = [0, 1, 1, 0, 0]
+    true = play(cartpole(), actions)
+
+    def shown(**spec):
+        return play(distort(cartpole(), [spec]), actions)
+
+    smooth = signal.lfilter([0.2], [1, -0.8], true[:, 1], zi=[0.8 * true[0, 1]])[0]
+    filtered = shown(kind="filter", smoothing=0.8, channels=[1])
+    np.testing.assert_allclose(filtered, np.c_[true[:, 0], smooth, true[:, 2:]], atol=1e-7)
+    wrapped = shown(kind="wrap", channels=[1])
+    np.testing.assert_allclose(wrapped[:, 1], true[:, 1] + 2 * np.pi * (true[:, 1] < 0), atol=1e-6)
+    np.testing.assert_array_equal(shown(kind="delete", channels=[0, 2]), true[:, [1, 3]])
+    for spec, expected in (
+        ({"kind": "wrap", "channels": [1]}, true),
+        ({"kind": "delete", "channels": [0, 2]}, true * [0, 1, 0, 1]),
+    ):
+        undo = truth(distort(cartpole(), [spec])).undo
+        np.testing.assert_allclose(undo(shown(**spec)), expected, atol=1e-6)
 
 
 def test_action_i_does_what_action_order_i_did():
@@ -226,6 +298,10 @@ def test_mass_changes_one_body_only():
         ({"kind": "zero", "channels": None}, "channels is missing"),
         ({"kind": "permute_actions", "negate": [0]}, "Discrete"),
         ({"kind": "mass"}, "MuJoCo"),
+        ({"kind": "gap"}, "needs Robot-v0"),
+        ({"kind": "action_scale", "factor": 2}, "Discrete"),
+        ({"kind": "filter", "smoothing": 1}, "between 0 and 1"),
+        ({"kind": "delete", "channels": [0, 1, 2, 3]}, "must remain"),
     ],
 )
 def test_a_bad_spec_is_refused_at_once(spec, message):

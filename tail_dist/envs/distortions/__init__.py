@@ -1,6 +1,6 @@
 """Distortions that turn a source into a target for experiments, and their exact inverses."""
 
-from tail_dist.envs.distortions.body import PermuteActions, ScaleMass
+from tail_dist.envs.distortions.actions import PermuteActions
 from tail_dist.envs.distortions.invertible import (
     MixObservation,
     MultiplyObservation,
@@ -12,7 +12,8 @@ from tail_dist.envs.distortions.invertible import (
     ScaleObservation,
     WarpObservation,
 )
-from tail_dist.envs.distortions.scoring import Truth, truth
+from tail_dist.envs.distortions.physics import ScaleMass
+from tail_dist.envs.distortions.scoring import Truth, healthy, truth
 from tail_dist.envs.distortions.sensors import AddNoise, LagObservation, ZeroObservation
 from tail_dist.envs.distortions.specs import KINDS, distort
 
@@ -34,5 +35,6 @@ __all__ = [
     "WarpObservation",
     "ZeroObservation",
     "distort",
+    "healthy",
     "truth",
 ]

@@ -2,15 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import gymnasium as gym
 import numpy as np
 
 from tail_dist.envs.spaces import widest_space
 from tail_dist.episodes import ObservationLayout
+from tail_dist.errors import InputError
 from tail_dist.maps import ChannelMap
 from tail_dist.rollout.spaces import observation_layout
+
+if TYPE_CHECKING:
+    from tail_dist.envs.robot.env import Robot
 
 ChannelFunction = Callable[[np.ndarray], np.ndarray]
 
@@ -25,6 +29,10 @@ class DistortObservation(gym.ObservationWrapper, gym.utils.RecordConstructorArgs
 
     lossy = False
     """Whether the distortion withholds something that no map of one observation can bring back."""
+    instant = True
+    """Whether `forward` tells all that is shown, apart from noise."""
+    keeps_terms = False
+    """Whether a robot's terms stay in their channels and their units."""
 
     def __init__(self, env: gym.Env, *, only_moves: bool = False, **arguments: Any) -> None:
         gym.utils.RecordConstructorArgs.__init__(self, **arguments)
@@ -38,8 +46,48 @@ class DistortObservation(gym.ObservationWrapper, gym.utils.RecordConstructorArgs
         self.forward: ChannelFunction = ChannelMap.identity(self.size)
         self.backward: ChannelFunction = self.forward
 
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        self.forget()
+        return super().reset(seed=seed, options=options)
+
+    def forget(self) -> None:
+        """Drop what is remembered of the last episode."""
+
     def observation(self, observation: Any) -> Any:
         return self.outer.unflatten(self.sense(self.inner.flatten(observation)))
 
     def sense(self, channels: np.ndarray) -> np.ndarray:
         return self.forward(channels)
+
+
+def layers(env: gym.Env) -> list[gym.Wrapper]:
+    """The wrappers round `env`, from the innermost."""
+    return [*layers(env.env), env] if isinstance(env, gym.Wrapper) else []
+
+
+def is_robot(env: gym.Env) -> bool:
+    # By name, since the class needs MuJoCo.
+    return any(
+        kind.__module__ == "tail_dist.envs.robot.env" for kind in type(env.unwrapped).__mro__
+    )
+
+
+def robot_of(env: gym.Env) -> "Robot":
+    """The robot inside `env`, whose terms must still be where its description puts them."""
+    if not is_robot(env):
+        raise InputError(f"It needs Robot-v0, which {env.unwrapped} is not.")
+    if not all(getattr(layer, "keeps_terms", True) for layer in layers(env)):
+        raise InputError(
+            "It works on the robot's terms, so list it before the distortions that move or "
+            "rescale channels."
+        )
+    return cast("Robot", env.unwrapped)
+
+
+def unwired(wires: ChannelMap) -> ChannelMap:
+    """The inverse of a map that reads each channel once."""
+    back = np.argsort(wires.index)
+    offset = 0 - wires.offset / wires.scale
+    return ChannelMap(back, 1 / wires.scale[back], offset[back], wires.inputs)

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tail_dist.envs import arguments
-from tail_dist.envs.distortions.base import DistortObservation
+from tail_dist.envs.distortions.base import DistortObservation, unwired
 from tail_dist.errors import InputError
 from tail_dist.maps import AffineMap, ChannelMap
 
@@ -22,10 +23,7 @@ class _ChangeChannels(DistortObservation):
         """Make the `chosen` channels show scale * (the channels `read`) + offset."""
         self.forward = wires = ChannelMap.identity(self.size)
         wires.index[chosen], wires.scale[chosen], wires.offset[chosen] = read, scale, offset
-        back = np.argsort(wires.index)
-        self.backward = ChannelMap(
-            back, 1 / wires.scale[back], (0 - wires.offset / wires.scale)[back], self.size
-        )
+        self.backward = unwired(wires)
 
 
 class PermuteObservation(_ChangeChannels):
@@ -127,6 +125,21 @@ class MixObservation(_CombineChannels):
         first, second = left @ right
         matrix = first @ np.diag(np.exp(rng.uniform(-0.7, 0.7, size))) @ second
         self.combine(np.arange(size), matrix, rng.standard_normal(size))
+
+
+class WrapObservation(DistortObservation):
+    """Show the angles in `channels` from 0 to 2π. The inverse takes them to lie within ±π."""
+
+    def __init__(self, env: gym.Env, channels: Sequence[int]) -> None:
+        super().__init__(env, channels=channels)
+        chosen = arguments.indices(channels, "channels", self.size)
+        self.forward, self.backward = (partial(_wrapped, chosen, low) for low in (0, -np.pi))
+
+
+def _wrapped(chosen: np.ndarray, low: float, channels: np.ndarray) -> np.ndarray:
+    channels = np.array(channels, dtype=np.float64)
+    channels[..., chosen] = low + (channels[..., chosen] - low) % (2 * np.pi)
+    return channels
 
 
 class WarpObservation(DistortObservation):

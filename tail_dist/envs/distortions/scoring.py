@@ -8,8 +8,8 @@ from typing import cast
 import gymnasium as gym
 import numpy as np
 
-from tail_dist.envs.distortions.base import ChannelFunction, DistortObservation
-from tail_dist.envs.distortions.body import PermuteActions
+from tail_dist.envs.distortions.actions import DistortActions, PermuteActions
+from tail_dist.envs.distortions.base import ChannelFunction, DistortObservation, is_robot, layers
 from tail_dist.maps import ActionMap, AffineMap, ChannelMap, Transform, UndoMap
 from tail_dist.rollout.spaces import observation_layout
 
@@ -22,26 +22,42 @@ class Truth:
     """The exact inverse. Its transform is of the simplest family that holds it, or, with a warp,
     a plain function that can be applied but not saved."""
     lossy: bool
-    """Whether channels are zeroed or late, so that even `undo` leaves the policy worse off."""
+    """Whether something is lost or late, so that even `undo` leaves the policy worse off."""
+    instant: bool
+    """Whether `forward` tells all that the target shows, apart from noise."""
+    is_reference: bool
+    """Whether the policy behind `undo` is the one to score against. If not, `healthy` is."""
 
 
-def truth(env: gym.Env) -> Truth:
-    """The truth about all the distortions round `env`."""
-    wrappers: list[gym.Env] = []
-    target = observation_layout(env.observation_space)
-    while isinstance(env, gym.Wrapper):
-        wrappers.insert(0, env)
-        env = env.env
-    stack = [wrapper for wrapper in wrappers if isinstance(wrapper, DistortObservation)]
-    action_maps = [wrapper.undo for wrapper in wrappers if isinstance(wrapper, PermuteActions)]
-    source = stack[0].inner if stack else target
-    forward: ChannelFunction = ChannelMap.identity(source.size)
+def healthy(env: gym.Env, source: gym.Env | None = None) -> gym.Env:
+    """The same physics behind a sound driver: `env` with only the faults that `source` has."""
+    return faults[0].env if (faults := _faults(env, source)) else env
+
+
+def _faults(env: gym.Env, source: gym.Env | None = None) -> Sequence[gym.Wrapper]:
+    kinds = DistortObservation | PermuteActions
+    shared = 0 if source is None else len(_faults(source))
+    return [layer for layer in layers(env) if isinstance(layer, kinds)][shared:]
+
+
+def truth(env: gym.Env, source: gym.Env | None = None) -> Truth:
+    """The truth about all the distortions round `env`, beyond those that `source` has."""
+    faults, target = _faults(env, source), observation_layout(env.observation_space)
+    stack = [fault for fault in faults if isinstance(fault, DistortObservation)]
+    acting = [fault for fault in faults if isinstance(fault, DistortActions | PermuteActions)]
+    action_maps = [fault.undo for fault in acting if fault.undo is not None]
+    layout = stack[0].inner if stack else target
+    forward: ChannelFunction = ChannelMap.identity(layout.size)
     backward: ChannelFunction = ChannelMap.identity(target.size)
-    forward = reduce(_then, [wrapper.forward for wrapper in stack], forward)
-    backward = reduce(_then, [wrapper.backward for wrapper in reversed(stack)], backward)
+    forward = reduce(_then, [fault.forward for fault in stack], forward)
+    backward = reduce(_then, [fault.backward for fault in reversed(stack)], backward)
     action_map = reduce(_then_act, action_maps) if action_maps else None
-    undo = UndoMap(cast(Transform, backward), source, target, action_map)
-    return Truth(forward, undo, any(wrapper.lossy for wrapper in stack))
+    undo = UndoMap(cast(Transform, backward), layout, target, action_map)
+    lossy = any(fault.lossy for fault in stack)
+    # The declared range may cut off what an inverse sends, and that must not lower the reference.
+    in_driver = is_robot(env) or any(isinstance(fault, DistortActions) for fault in acting)
+    instant = all(fault.instant for fault in stack)
+    return Truth(forward, undo, lossy, instant, is_reference=not (lossy or in_driver))
 
 
 def _then(first: ChannelFunction, second: ChannelFunction) -> ChannelFunction:

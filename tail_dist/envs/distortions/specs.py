@@ -6,12 +6,14 @@ from typing import Any
 
 import gymnasium as gym
 
-from tail_dist.envs.distortions import body, camera, invertible, sensors
+from tail_dist.envs import arguments
+from tail_dist.envs.distortions import actions, camera, imu, invertible, joints, physics, sensors
+from tail_dist.envs.distortions.base import is_robot, robot_of
 from tail_dist.errors import InputError
 
 
 def _rewire_joints(env: gym.Env, seed: int = 0) -> gym.Env:
-    return body.PermuteActions(invertible.RewireObservation(env, seed), seed=seed)
+    return actions.PermuteActions(invertible.RewireObservation(env, seed), seed=seed)
 
 
 KINDS: dict[str, Callable[..., gym.Env]] = {
@@ -24,12 +26,28 @@ KINDS: dict[str, Callable[..., gym.Env]] = {
     "wiring": invertible.RewireObservation,
     "dense": invertible.MixObservation,
     "warp": invertible.WarpObservation,
+    "wrap": invertible.WrapObservation,
     "noise": sensors.AddNoise,
     "delay": sensors.LagObservation,
     "zero": sensors.ZeroObservation,
-    "permute_actions": body.PermuteActions,
+    "filter": sensors.FilterObservation,
+    "delete": sensors.DeleteObservation,
+    "permute_actions": actions.PermuteActions,
+    "action_scale": actions.ScaleActions,
+    "action_offset": actions.OffsetActions,
+    "relative_actions": actions.RelativeActions,
+    "accumulate_actions": actions.AccumulateActions,
+    "delay_actions": actions.LagActions,
     "joints": _rewire_joints,
-    "mass": body.ScaleMass,
+    "mass": physics.ScaleMass,
+    "gap": physics.RealityGap,
+    "stiffness": physics.ScaleStiffness,
+    "joint_order": joints.ReorderJoints,
+    "flip_joint": joints.FlipJoint,
+    "missing_pose": joints.DropDefaultPose,
+    "imu": imu.TurnImu,
+    "world_frame": imu.InWorldFrame,
+    "quaternion": imu.MisreadQuaternion,
     **camera.KINDS,
 }
 
@@ -45,10 +63,22 @@ def distort(env: gym.Env, specs: Sequence[Mapping[str, Any]]) -> gym.Env:
         given = {name: value for name, value in spec.items() if name != "kind"}
         try:
             _check_names(KINDS[kind], given)
-            env = KINDS[kind](env, **given)
+            env = KINDS[kind](env, **(_numbered(env, given) if is_robot(env) else given))
         except InputError as error:
             raise InputError(f"Distortion {position} ({kind}): {error}") from error
     return env
+
+
+def _numbered(env: gym.Env, given: Mapping[str, Any]) -> dict[str, Any]:
+    """A robot's `channels` may be named, singly or by term, and its `actions` by their joints."""
+    robot, given = robot_of(env.unwrapped), dict(given)
+    if given.get("actions") is not None:
+        names = env.get_wrapper_attr("joint_names")
+        given["actions"] = arguments.positions(given["actions"], "actions", names)
+    if given.get("channels") is not None:
+        names, terms = robot.channel_names, robot.terms
+        given["channels"] = arguments.positions(given["channels"], "channels", names, terms)
+    return given
 
 
 def _check_names(wrapper: Callable[..., gym.Env], given: Mapping[str, Any]) -> None:

@@ -13,6 +13,8 @@ from tail_dist.yaml_text import read_yaml
 Term = Literal["linvel", "gyro", "gravity", "command", "q", "dq", "last_action", "clock"]
 SENSORS: tuple[Term, ...] = ("linvel", "gyro", "gravity", "q", "dq")
 """The other terms are computed in software."""
+VECTORS: tuple[Term, ...] = ("linvel", "gyro", "gravity")
+"""The terms in the IMU's frame."""
 
 Positive = Annotated[float, Field(gt=0)]
 Numbers = Annotated[tuple[float, ...], Field(min_length=1)]

@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from tail_dist.envs import arguments
-from tail_dist.envs.robot.description import Term, read_description
+from tail_dist.envs.robot.description import SENSORS, VECTORS, Term, read_description
 from tail_dist.episodes.stored import expanded
 from tail_dist.errors import InputError
 from tail_dist.policies.blame import needs_extra
@@ -55,6 +55,8 @@ class Robot(gym.Env):
         """The deviation of each sensor's noise, which the reality gap sets."""
         self.motor_lag = 0
         """How many physics steps late the targets arrive, likewise."""
+        self.clips_actions = True
+        """Off behind a faulty driver, which clips them before it goes wrong."""
         self._restart(np.zeros(3))
         self.terms: dict[Term, np.ndarray] = {}
         """The channels of each term."""
@@ -81,7 +83,7 @@ class Robot(gym.Env):
         return self._observe(), {}
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        limit = self.description.action_limit
+        limit = self.description.action_limit if self.clips_actions else np.inf
         self._last_action = np.clip(np.asarray(action, dtype=np.float64), -limit, limit)
         if self.motor_lag:
             mujoco.mj_step(self.model, self.data, self.motor_lag)
@@ -103,6 +105,47 @@ class Robot(gym.Env):
         kind, at = self._imu
         frames = self.data.site_xmat if kind == mujoco.mjtObj.mjOBJ_SITE else self.data.xmat
         return frames[at].reshape(3, 3)
+
+    @property
+    def quaternion(self) -> np.ndarray:
+        """(4,) the same turn, as w, x, y, z."""
+        quaternion = np.empty(4)
+        mujoco.mju_mat2Quat(quaternion, self.orientation.ravel())
+        return quaternion
+
+    @property
+    def channel_names(self) -> list[str]:
+        return [f"{term}.{part}" for term in self.terms for part in self._parts(term)]
+
+    @property
+    def sensor_channels(self) -> np.ndarray:
+        return np.array([at for term in SENSORS for at in self.terms.get(term, ())], dtype=int)
+
+    def channels_of(self, term: Term) -> np.ndarray:
+        if term not in self.terms:
+            raise InputError(f"The robot's observation has no {term}.")
+        return self.terms[term]
+
+    def depth_of(self, joint: str) -> int:
+        """How many degrees of freedom lie between the world and this joint."""
+        at, depth = self.model.joint(joint).dofadr[0], 0
+        while (at := self.model.dof_parentid[at]) >= 0:
+            depth += 1
+        return depth
+
+    def update_constants(self) -> None:
+        """Work out again what MuJoCo derives from the masses."""
+        mujoco.mj_setConst(self.model, self.data)
+
+    def _parts(self, term: Term) -> Sequence[str]:
+        if term in VECTORS:
+            return "xyz"
+        if term == "command":
+            return "forward", "sideways", "turn"
+        if term == "clock" and (clock := self.description.clock):
+            numbers = range(1, len(clock.phases) + 1) if clock.phases[1:] else [""]
+            return [f"{name}{number}" for name in clock.order for number in numbers]
+        return self.joint_names
 
     def _restart(self, command: np.ndarray) -> None:
         mujoco.mj_resetData(self.model, self.data)
