@@ -21,7 +21,8 @@ def adapt(
         policy: a path, an object with `predict`, a torch module, a function from a batch of
             observations to a batch of actions, a list of these, or None to learn one from the
             source's recorded demonstrations.
-        source: a Gymnasium id, a function that returns an environment, or a recording's path.
+        source: a Gymnasium id, a function that returns an environment, or the path of a robot's
+            YAML or of a recording.
         target: likewise. Only its spaces, `reset`, `step` and `close` are used.
         target_steps: a hard cap on the steps taken in the target.
         seed: fixes every random choice.

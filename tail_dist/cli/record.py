@@ -30,7 +30,8 @@ def record(
     environment: Annotated[
         str,
         typer.Argument(
-            help="A Gymnasium id, module:factory or file.py:factory; or a config, for its target."
+            help="A Gymnasium id, module:factory, file.py:factory or a robot's YAML; "
+            "or a config, for its target."
         ),
     ],
     out: Annotated[
@@ -112,12 +113,15 @@ def record(
 def _environment(text: str, source: bool) -> tuple["EnvironmentConfig", tuple[str, ...] | None]:
     """The environment, and the config's channel names."""
     from tail_dist.config import environment, read_config
+    from tail_dist.config.reading import read_data
+    from tail_dist.config.shorthand import is_yaml
 
-    if Path(text).suffix.lower() not in (".yaml", ".yml"):
+    # A robot's description has an observation, which no config has.
+    if not is_yaml(text) or "observation" in read_data(text):
         return environment(text), None
     config = read_config(text)
     is_source = source or config.target is None
-    return config.source if is_source else config.full_target, config.channel_names
+    return config.source if is_source else config.full_target, config.source_names
 
 
 def _policy(text: str, normalize: Path | None) -> "PolicyConfig":

@@ -12,7 +12,7 @@ import gymnasium as gym
 from pydantic import PlainSerializer, model_validator
 
 from tail_dist.cluster.training_settings import TrainingSettings
-from tail_dist.config.shorthand import module_file
+from tail_dist.config.shorthand import WAYS, module_file
 from tail_dist.envs.opening import make_registered, open_distorted
 from tail_dist.episodes import ActionSpec, ObservationLayout
 from tail_dist.episodes.recordings import ColumnSettings
@@ -46,6 +46,7 @@ PythonObject = Annotated[Any, PlainSerializer(describe, when_used="json-unless-n
 class EnvironmentConfig(Strict):
     id: str | None = None
     factory: str | None = None
+    robot: Path | None = None
     recording: Path | None = None
     python: PythonObject = None
     import_from: Path | None = None
@@ -58,7 +59,9 @@ class EnvironmentConfig(Strict):
         if len(self._ways) > 1:
             raise InputError(f"Give one of {' and '.join(self._ways)}, not both.")
         if not self._ways and self.distortions is None:
-            raise InputError("Give an id, a factory or a recording, or for a target, distortions.")
+            raise InputError(
+                "Give an id, a factory, a robot or a recording, or for a target, distortions."
+            )
         if self.recording and (self.args or self.distortions):
             raise InputError("A recording takes neither args nor distortions.")
         if self.columns and not self.recording:
@@ -67,8 +70,7 @@ class EnvironmentConfig(Strict):
 
     @property
     def _ways(self) -> list[str]:
-        ways = ("id", "factory", "recording", "python")
-        return [way for way in ways if getattr(self, way) is not None]
+        return [way for way in WAYS if getattr(self, way) is not None]
 
     @property
     def is_derived(self) -> bool:
@@ -88,6 +90,8 @@ class EnvironmentConfig(Strict):
             if self.import_from:
                 _imported(module, self.import_from)
             make = partial(make_registered, name if self.import_from else self.id)
+        elif self.robot is not None:
+            make = partial(make_registered, "Robot-v0", description=self.robot)
         elif self.factory is not None:
             make = _attribute(self.factory, self.import_from)
         elif self.python is not None:

@@ -9,6 +9,7 @@ from pydantic import Field, field_validator, model_validator
 
 from tail_dist.cluster.settings import ClusterSettings
 from tail_dist.config.inputs import EnvironmentConfig, PolicyConfig, describe
+from tail_dist.envs.robot.description import names_in
 from tail_dist.errors import InputError
 from tail_dist.methods.settings import (
     AdversarialSettings,
@@ -30,6 +31,7 @@ class Config(Strict):
     target_steps: Count = 5000
     seed: Count = 0
     channel_names: tuple[str, ...] | None = None
+    terms: dict[str, Positive] | None = None
     max_episode_steps: Positive | None = None
     score_episodes: Count = 20
     auto: AutoSettings = AutoSettings()
@@ -55,7 +57,7 @@ class Config(Strict):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.source.is_derived:
-            raise InputError("source: Give an id, a factory or a recording.")
+            raise InputError("source: Give an id, a factory, a robot or a recording.")
         if self.source.recording is None and not self.policy:
             raise InputError(
                 "With no policy, one is learned from demonstrations, so the source must be "
@@ -89,6 +91,13 @@ class Config(Strict):
         return self.source.model_copy(
             update={"args": self.source.args | self.target.args, "distortions": distortions}
         )
+
+    @property
+    def source_names(self) -> tuple[str, ...] | None:
+        """The names that the user gives the source's channels, one by one or as terms."""
+        if self.channel_names or not self.terms:
+            return self.channel_names
+        return tuple(name for term in self.terms.items() for name in names_in(*term))
 
     @property
     def method_settings(self) -> MethodSettings:

@@ -15,8 +15,10 @@ from tail_dist.store.locations import is_uri
 
 REFERENCE = re.compile(r"(.+\.py|[\w.]{2,}):[A-Za-z_][\w.]*")
 """module:name or file.py:name. A Gymnasium id has a hyphen before its version."""
-PATH_KEYS = ("path", "normalize", "recording", "import_from")
+PATH_KEYS = ("path", "normalize", "robot", "recording", "import_from")
 CODE_KEYS = ("id", "factory", "attribute")
+WAYS = ("id", "factory", "robot", "recording", "python")
+"""The keys that name an environment."""
 
 
 def spelled_out(data: Mapping[str, Any], folder: Path) -> dict[str, Any]:
@@ -29,6 +31,9 @@ def spelled_out(data: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     for key in ("source", "target"):
         if data.get(key) is not None:
             data[key] = environment_entry(data[key], folder)
+    source, target = data.get("source") or {}, data.get("target") or {}
+    if source.get("robot") and target and not any(map(target.get, WAYS)):
+        data["target"] = _with_scene_anchored(target, folder)
     if type(data.get("out")) in (int, float):
         data["out"] = str(data["out"])
     for key in ("out", "cache"):
@@ -50,7 +55,19 @@ def environment_entry(value: Any, folder: Path) -> dict[str, Any]:
     _refuse_bare_script(value)
     if not isinstance(value, Mapping):
         value = {_kind_of_environment(value, folder): value}
-    return _anchored(value, folder)
+    entry = _anchored(value, folder)
+    return _with_scene_anchored(entry, folder) if entry.get("robot") else entry
+
+
+def _with_scene_anchored(entry: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    args = entry.get("args")
+    if isinstance(args, Mapping) and _is_text(args.get("scene")):
+        return {**entry, "args": {**args, "scene": absolute(args["scene"], folder)}}
+    return dict(entry)
+
+
+def is_yaml(value: Any) -> bool:
+    return _is_text(value) and Path(value).suffix.lower() in (".yaml", ".yml")
 
 
 def absolute(path: str | os.PathLike[str], folder: Path) -> str:
@@ -58,6 +75,8 @@ def absolute(path: str | os.PathLike[str], folder: Path) -> str:
 
 
 def _kind_of_environment(value: Any, folder: Path) -> str:
+    if is_yaml(value):
+        return "robot"
     if not isinstance(value, str):
         return "recording" if _is_text(value) else "python"
     if value in gym.registry:

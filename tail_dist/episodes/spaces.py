@@ -137,6 +137,8 @@ class ActionSpec:
     high: tuple[float, ...] = ()
     shape: tuple[int, ...] | None = dataclasses.field(default=None, compare=False)
     """That of a live environment's Box. A recording's actions are flat."""
+    names: tuple[str, ...] | None = dataclasses.field(default=None, compare=False)
+    """The joint that each action drives, where the environment tells."""
 
     @property
     def is_discrete(self) -> bool:

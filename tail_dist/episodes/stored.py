@@ -87,4 +87,5 @@ def action_spec_from_json(stored: Mapping[str, Any]) -> ActionSpec:
     """The inverse of `dataclasses.asdict`."""
     low, high = (tuple(map(float, stored[bound])) for bound in ("low", "high"))
     shape = None if stored.get("shape") is None else tuple(stored["shape"])
-    return ActionSpec(stored["choices"], stored["start"], low, high, shape)
+    names = stored.get("names") and tuple(stored["names"])
+    return ActionSpec(stored["choices"], stored["start"], low, high, shape, names)

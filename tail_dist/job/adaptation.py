@@ -162,7 +162,7 @@ class _Run:
             source_log or self.engine.pool("source"), target_log or self.engine.pool("target")
         )
         self.layouts = inputs.named_layouts(
-            self.source.observations, self.target.observations, config.channel_names
+            self.source.observations, self.target.observations, config
         )
         # Two fitted logs span less than the policy's own action range.
         self.policy_actions = (

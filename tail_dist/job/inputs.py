@@ -43,7 +43,7 @@ def tried_in_source(
 ) -> tuple[Sequence[Policy], int]:
     """The policies, once each has run in the live source, and the most steps of an episode."""
     with closing(Runner(config.source.maker(), Role.SOURCE)) as runner:
-        layout = named(runner.observations, config.channel_names)
+        layout = named_source(runner.observations, config)
         runner.policies = [entry.load(layout, runner.actions) for entry in entries]
         return runner.policies, find_horizon(runner, config.max_episode_steps)
 
@@ -82,11 +82,21 @@ def named(layout: ObservationLayout, names: tuple[str, ...] | None) -> Observati
     return replace(layout, names=names) if names else layout
 
 
+def named_source(layout: ObservationLayout, config: Config) -> ObservationLayout:
+    if config.terms and (width := sum(config.terms.values())) != layout.size:
+        raise InputError(
+            f"terms: Their widths add up to {width}, but the source has {layout.size} channels."
+        )
+    return named(layout, config.source_names)
+
+
 def named_layouts(
-    source: ObservationLayout, target: ObservationLayout, names: tuple[str, ...] | None
+    source: ObservationLayout, target: ObservationLayout, config: Config
 ) -> tuple[ObservationLayout, ObservationLayout]:
     """A side with no names of its own takes the other's, if it has as many channels."""
-    source = named(source, names)
+    if target.names == source.names:
+        target = replace(target, names=None)
+    source = named_source(source, config)
     if source.size != target.size:
         return source, target
     return named(source, source.names or target.names), named(target, target.names or source.names)

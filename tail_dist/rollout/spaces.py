@@ -1,6 +1,6 @@
 """From Gymnasium's spaces to ours."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import gymnasium as gym
 import numpy as np
@@ -9,8 +9,20 @@ from tail_dist.episodes import ActionSpec, Field, ObservationLayout
 from tail_dist.errors import InputError
 
 
+class NamedBox(gym.spaces.Box):
+    """A vector within ±limit, with a name for each number."""
+
+    def __init__(self, names: Sequence[str], limit: float) -> None:
+        super().__init__(-limit, limit, (len(names),), np.float32)
+        self.names = tuple(names)
+
+
 def observation_layout(space: gym.Space) -> ObservationLayout:
-    return ObservationLayout(tuple(_fields(space, ())))
+    return ObservationLayout(tuple(_fields(space, ())), _names(space))
+
+
+def _names(space: gym.Space) -> tuple[str, ...] | None:
+    return space.names if isinstance(space, NamedBox) else None
 
 
 def _fields(space: gym.Space, path: tuple[str, ...]) -> Iterator[Field]:
@@ -31,5 +43,5 @@ def action_spec(space: gym.Space) -> ActionSpec:
         return ActionSpec(choices=int(space.n), start=int(space.start))
     if isinstance(space, gym.spaces.Box):
         low, high = (tuple(bound.ravel().tolist()) for bound in (space.low, space.high))
-        return ActionSpec(low=low, high=high, shape=space.shape)
+        return ActionSpec(low=low, high=high, shape=space.shape, names=_names(space))
     raise InputError(f"Actions must be Discrete or a Box, not {space}.")

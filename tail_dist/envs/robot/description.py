@@ -1,5 +1,6 @@
 """The YAML that describes a robot's deploy loop. docs/robots.md explains each key."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -107,6 +108,15 @@ class Description(Strict):
         if 0 in self.action_scale or any(0 in scales for scales in self.observation.values()):
             raise InputError("A scale cannot be 0.")
         return self
+
+
+def names_in(term: str, width: int, parts: Sequence[str] | None = None) -> list[str]:
+    """The names of a term's channels, such as gyro.x, or q.0 where its parts have none."""
+    if term in VECTORS and width == 3:
+        parts = "xyz"
+    if parts is None and width == 1:
+        return [term]
+    return [f"{term}.{part}" for part in parts or range(width)]
 
 
 def read_description(path: str | Path, **overrides: Any) -> Description:

@@ -8,10 +8,11 @@ import gymnasium as gym
 import numpy as np
 
 from tail_dist.envs import arguments
-from tail_dist.envs.robot.description import SENSORS, VECTORS, Term, read_description
+from tail_dist.envs.robot.description import SENSORS, VECTORS, Term, names_in, read_description
 from tail_dist.episodes.stored import expanded
 from tail_dist.errors import InputError
 from tail_dist.policies.blame import needs_extra
+from tail_dist.rollout.spaces import NamedBox
 
 with needs_extra("mujoco", "Robot-v0"):
     import mujoco
@@ -66,9 +67,8 @@ class Robot(gym.Env):
             self.terms[term] = len(scales) + np.arange(width)
             scales += self._each(scale, f"observation.{term}", width).tolist()
         self.scales = np.array(scales)
-        self.observation_space = gym.spaces.Box(-np.inf, np.inf, self.scales.shape, np.float32)
-        limit = given.action_limit
-        self.action_space = gym.spaces.Box(-limit, limit, self.motors.shape, np.float32)
+        self.observation_space = NamedBox(self.channel_names, np.inf)
+        self.action_space = NamedBox(self.joint_names, given.action_limit)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -115,7 +115,8 @@ class Robot(gym.Env):
 
     @property
     def channel_names(self) -> list[str]:
-        return [f"{term}.{part}" for term in self.terms for part in self._parts(term)]
+        terms = self.terms.items()
+        return [name for term, at in terms for name in names_in(term, len(at), self._parts(term))]
 
     @property
     def sensor_channels(self) -> np.ndarray:
@@ -137,15 +138,13 @@ class Robot(gym.Env):
         """Work out again what MuJoCo derives from the masses."""
         mujoco.mj_setConst(self.model, self.data)
 
-    def _parts(self, term: Term) -> Sequence[str]:
-        if term in VECTORS:
-            return "xyz"
+    def _parts(self, term: Term) -> Sequence[str] | None:
         if term == "command":
             return "forward", "sideways", "turn"
         if term == "clock" and (clock := self.description.clock):
             numbers = range(1, len(clock.phases) + 1) if clock.phases[1:] else [""]
             return [f"{name}{number}" for name in clock.order for number in numbers]
-        return self.joint_names
+        return None if term in VECTORS else self.joint_names
 
     def _restart(self, command: np.ndarray) -> None:
         mujoco.mj_resetData(self.model, self.data)
