@@ -1,7 +1,7 @@
 """`tail-dist record`."""
 
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import repeat
 from pathlib import Path
@@ -11,6 +11,7 @@ import typer
 
 from tail_dist import load
 from tail_dist.errors import InputError
+from tail_dist.stopping import STEP_SECONDS, stopped_by_signals, undisturbed
 
 if TYPE_CHECKING:
     import numpy as np
@@ -83,7 +84,20 @@ def record(
     write = recording_writer(out)
     config, names = _environment(environment, source)
     rng = np.random.default_rng(seed)
-    with closing(Runner(config.maker(), Role.SOURCE if source else Role.TARGET)) as runner:
+    episodes: list[Episode] = []
+
+    @undisturbed()
+    def save() -> None:
+        if episodes:
+            recording = Recording(episodes, layout, runner.actions)
+            write(recording)
+            typer.echo(f"Wrote {recording.steps} steps to {out}. Episodes: {len(episodes)}.")
+
+    with stopped_by_signals(), ExitStack() as stack:
+        # Steps on a robot are dear, so those before a fault or a signal are kept.
+        stack.callback(save)
+        role = Role.SOURCE if source else Role.TARGET
+        runner = stack.enter_context(closing(Runner(config.maker(), role)))
         layout = runner.observations
         if names is not None and len(names) == layout.size:
             layout = replace(layout, names=names)
@@ -98,16 +112,9 @@ def record(
             sequences = read_probes(probes, runner.actions)
             behaviours, steps = map(Script, sequences), steps or sum(map(len, sequences))
 
-        episodes: list[Episode] = []
-        try:
+        with undisturbed(STEP_SECONDS):
             for episode in _play(runner, behaviours, steps or USUAL_STEPS, episode_steps, rng):
                 episodes.append(episode)
-        finally:
-            # Steps on a robot are dear, so those before a fault or Ctrl-C are kept.
-            if episodes:
-                recording = Recording(episodes, layout, runner.actions)
-                write(recording)
-                typer.echo(f"Wrote {recording.steps} steps to {out}. Episodes: {len(episodes)}.")
 
 
 def _environment(text: str, source: bool) -> tuple["EnvironmentConfig", tuple[str, ...] | None]:
@@ -156,16 +163,15 @@ def _play(
     episode_steps: int,
     rng: "np.random.Generator",
 ) -> Iterator["Episode"]:
+    from tail_dist.rollout.pools import deliver
     from tail_dist.rollout.requests import EpisodeRequest
-    from tail_dist.rollout.runner import EnvironmentFault
 
     for behaviour in behaviours:
-        try:
-            [episode] = runner.run([EpisodeRequest.draw(behaviour, min(steps, episode_steps), rng)])
-        except EnvironmentFault as fault:
-            yield from (episode for episode in fault.episodes if episode.steps)
-            raise
-        yield episode
-        steps -= episode.steps
+        request = EpisodeRequest.draw(behaviour, min(steps, episode_steps), rng)
+        delivery = deliver(runner, [[request]])
+        yield from (episode for episode in delivery.episodes if episode.steps)
+        if delivery.error is not None:
+            raise delivery.error
+        steps -= delivery.episodes[0].steps
         if not steps:
             return

@@ -7,6 +7,7 @@ import typer
 
 from tail_dist.cli.adapt import Overrides
 from tail_dist.errors import InputError
+from tail_dist.stopping import stopped_by_signals
 
 if TYPE_CHECKING:
     from tail_dist.cluster.training import TrainedSource, TrainingSettings
@@ -41,7 +42,7 @@ def train_source(
         out = Path(run_location(settings.out, config.stem))
     all_met = True
     for number, one in enumerate(wanted, start=1):
-        with Progress(settings.progress) as progress:
+        with stopped_by_signals(), Progress(settings.progress) as progress:
             progress.phase(f"Training the {one.regime} policy")
             trained = training.train_source(
                 settings.source.maker(),

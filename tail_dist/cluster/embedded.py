@@ -17,6 +17,7 @@ from pathlib import Path
 from unittest import mock
 
 from tail_dist.errors import InputError, TailDistError
+from tail_dist.stopping import undisturbed
 
 SILENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -58,7 +59,6 @@ def starting_ray(address: str | None = None, cpus: int = 1) -> Iterator[Callable
         return
     address = address or os.environ.get("RAY_ADDRESS")
     with ExitStack() as stack:
-        stack.enter_context(exit_on_sigterm())
         if address and address != "local":
             _check_reachable(address)
             yield cache(lambda: stack.enter_context(_connected(address)))
@@ -69,19 +69,14 @@ def starting_ray(address: str | None = None, cpus: int = 1) -> Iterator[Callable
 
 
 @contextmanager
-def exit_on_sigterm() -> Iterator[None]:
-    """Unwind on SIGTERM as on Ctrl-C, unless the program has its own handler."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    previous = signal.getsignal(signal.SIGTERM)
-    if previous is signal.SIG_DFL:
-        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+def _sigterm_kept() -> Iterator[None]:
+    """Ray takes SIGTERM over when it connects, and drops its handler when it leaves."""
+    handler = signal.getsignal(signal.SIGTERM)
     try:
         yield
     finally:
-        if previous is not None:
-            signal.signal(signal.SIGTERM, previous)
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
 
 
 @contextmanager
@@ -112,19 +107,19 @@ def _connected(address: str) -> Iterator[None]:
     from ray.exceptions import AuthenticationError
 
     logger = logging.getLogger("ray")
-    level, handler = logger.level, signal.getsignal(signal.SIGTERM)
+    level = logger.level
     try:
         try:
             # Ray would leave the program's breakpoint() pointing at its own debugger for good.
-            with environment_with({"PYTHONBREAKPOINT": os.environ.get("PYTHONBREAKPOINT", "")}):
+            debugger = {"PYTHONBREAKPOINT": os.environ.get("PYTHONBREAKPOINT", "")}
+            with environment_with(debugger), _sigterm_kept():
                 ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
         except (AuthenticationError, ConnectionError, ValueError) as error:
             raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from error
-        if handler is not None and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, handler)
         yield
     finally:
-        ray.shutdown()
+        with undisturbed(), _sigterm_kept():
+            ray.shutdown()
         logger.setLevel(level)
 
 
@@ -177,6 +172,7 @@ class _Head:
             stack.enter_context(_connected(address))
             yield
 
+    @undisturbed()
     def stop(self) -> None:
         if self._process.returncode is None:
             self._process.terminate()

@@ -22,6 +22,7 @@ from tail_dist.cluster.parcels import Parcel
 from tail_dist.cluster.placement import Placement
 from tail_dist.cluster.rollouts import portable
 from tail_dist.cluster.threads import best_device, threads_limited
+from tail_dist.cluster.waiting import awaited
 from tail_dist.episodes import ActionSpec, Episode, ObservationLayout
 from tail_dist.errors import TailDistError
 from tail_dist.maps import UndoMap
@@ -180,7 +181,7 @@ class Learner:
         )
         reply = None
         while True:
-            calls, reply = ray.get(self.actor.exchange.remote(reply)), None
+            calls, reply = awaited(self.actor.exchange.remote(reply)), None
             for call in map(pickle.loads, calls):
                 if isinstance(call, Outcome):
                     return call

@@ -12,6 +12,7 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from tail_dist.cluster.settings import ClusterSettings
 from tail_dist.cluster.threads import learner_threads
+from tail_dist.cluster.waiting import awaited
 from tail_dist.errors import InputError, TailDistError
 
 Resources = Mapping[str, float]
@@ -58,7 +59,7 @@ class Placement:
     def wait_for(self, answer: ray.ObjectRef, actor: str) -> None:
         """Wait for an actor's first answer, which comes once the cluster has room for it."""
         try:
-            ray.get(answer, timeout=self.wait_seconds)
+            awaited(answer, self.wait_seconds)
         except (GetTimeoutError, ActorUnschedulableError) as error:
             raise TailDistError(
                 f"The cluster did not start {actor} within {self.wait_seconds:g} s. "

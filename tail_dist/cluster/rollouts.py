@@ -3,25 +3,32 @@
 import pickle
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import cloudpickle
-import gymnasium as gym
 import ray
 from ray.exceptions import GetTimeoutError, RayActorError, RayError
 
 from tail_dist.cluster.parcels import Parcel
 from tail_dist.cluster.placement import Placement
 from tail_dist.cluster.threads import threads_limited
+from tail_dist.cluster.waiting import awaited, first_ready
 from tail_dist.episodes import ActionSpec, ObservationLayout
 from tail_dist.errors import InputError, TailDistError
 from tail_dist.policies.protocol import Policy
 from tail_dist.rollout.pools import Delivery, Environments, Work, WorkerLost, deliver, steps_of
 from tail_dist.rollout.runner import Role, Runner
+from tail_dist.stopping import (
+    STEP_SECONDS,
+    StopFile,
+    stop_file,
+    stop_if_signalled,
+    stopped_with,
+    undisturbed,
+)
 
 CLOSING_SECONDS = 15
 
@@ -29,7 +36,8 @@ CLOSING_SECONDS = 15
 class RolloutActor:
     """Opens each environment when it is first used. Results travel as bytes, to stay writable."""
 
-    def __init__(self, environments: Parcel, threads: int) -> None:
+    def __init__(self, environments: Parcel, threads: int, driver: StopFile | None) -> None:
+        self._driver = driver
         self._environments, self._stack = environments, ExitStack()
         self._stack.enter_context(threads_limited(threads))
         self._runners: dict[str, Runner] = {}
@@ -54,18 +62,12 @@ class RolloutActor:
         return runner.observations, runner.actions
 
     def run(self, number: int, name: str, work: bytes) -> bytes:
-        try:
-            if isinstance(self._policies, InputError):
-                raise self._policies
-            runner = self._runner(name)
-            runner.policies = self._policies
-            delivery = deliver(runner, pickle.loads(work))
-        except InputError as error:
-            delivery = Delivery(error=error)
-        if delivery.error is not None:
-            delivery.error = portable(delivery.error)
-        self._latest = number, pickle.dumps(delivery)
-        return self._latest[1]
+        with suppress(KeyboardInterrupt), stopped_with(self._driver), undisturbed(STEP_SECONDS):
+            delivery = self._deliver(name, pickle.loads(work))
+            if delivery.error is not None:
+                delivery.error = portable(delivery.error)
+            self._latest = number, pickle.dumps(delivery)
+        return self.salvage(number)
 
     def salvage(self, number: int) -> bytes:
         """What a cancelled call came to. Ray drops its result."""
@@ -74,10 +76,20 @@ class RolloutActor:
     def close(self) -> None:
         self._stack.close()
 
+    def _deliver(self, name: str, work: Work) -> Delivery:
+        if isinstance(self._policies, InputError):
+            return Delivery(error=self._policies)
+        try:
+            runner = self._runner(name)
+        except InputError as error:
+            return Delivery(error=error)
+        runner.policies = self._policies
+        return deliver(runner, work)
+
     def _runner(self, name: str) -> Runner:
         if name not in self._runners:
-            make_env, role = self._environments.open()[name]
-            self._runners[name] = Runner(partial(_Cancellable.open, make_env), role)
+            self._runners[name] = Runner(*self._environments.open()[name])
+            self._runners[name].before_moving = _stop_if_recalled
             self._stack.callback(self._runners[name].close)
         return self._runners[name]
 
@@ -89,28 +101,10 @@ def portable(error: BaseException) -> BaseException:
     return RuntimeError("An actor failed:\n" + "".join(traceback.format_exception(error)))
 
 
-class _Cancellable:
-    """Stops a robot at its next step when the user interrupts the run."""
-
-    def __init__(self, env: gym.Env) -> None:
-        self._env, self._context = env, ray.get_runtime_context()
-
-    @property
-    def unwrapped(self) -> Any:
-        return getattr(self._env, "unwrapped", self._env)
-
-    @classmethod
-    def open(cls, make_env: Callable[[], gym.Env]) -> Any:
-        env = make_env()
-        return cls(env) if hasattr(env, "step") else env
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._env, name)
-
-    def step(self, action: Any) -> Any:
-        if self._context.is_canceled():
-            raise InputError("The run was interrupted.")
-        return self._env.step(action)
+def _stop_if_recalled() -> None:
+    stop_if_signalled()
+    if ray.get_runtime_context().is_canceled():
+        raise KeyboardInterrupt
 
 
 @dataclass
@@ -144,7 +138,7 @@ class RolloutActors:
         for attempt in (1, 2):
             try:
                 answer = self._ready(0).spaces.remote(name)
-                spaces = ray.get(answer, timeout=self._rollout_seconds)
+                spaces = awaited(answer, self._rollout_seconds)
                 break
             except (RayActorError, GetTimeoutError) as error:
                 if attempt == 2:
@@ -169,10 +163,10 @@ class RolloutActors:
     def wait(self) -> tuple[int, Delivery]:
         oldest = next(iter(self._calls))
         patience = max(self._calls[oldest].deadline - time.monotonic(), 0)
-        done, _ = ray.wait(list(self._calls), timeout=patience)
-        answer = done[0] if done else oldest
+        done = first_ready(list(self._calls), patience)
+        answer = oldest if done is None else done
         cause = f"It took over cluster.rollout_seconds ({self._rollout_seconds:g})."
-        if done:
+        if done is not None:
             try:
                 delivery = pickle.loads(ray.get(answer))
                 return self._calls.pop(answer).ticket, delivery
@@ -196,6 +190,7 @@ class RolloutActors:
                 deliveries[call.ticket] = pickle.loads(ray.get(answer, timeout=patience))
         return deliveries
 
+    @undisturbed()
     def close(self) -> None:
         opened = [actor for slot, actor in enumerate(self.actors) if slot not in self._unproven]
         try:
@@ -207,7 +202,7 @@ class RolloutActors:
 
     def _start(self, slot: int) -> Any:
         actor = ray.remote(RolloutActor).options(**self._placement.worker_options(slot))
-        return actor.remote(self._parcel, self._placement.worker_threads)
+        return actor.remote(self._parcel, self._placement.worker_threads, stop_file())
 
     def _replace(self, slot: int) -> None:
         # The old one must be gone first: it may hold the only robot.

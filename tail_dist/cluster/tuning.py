@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,7 @@ from tail_dist.cluster.embedded import environment_with
 from tail_dist.cluster.placement import Resources
 from tail_dist.cluster.search import Axis, SweepSettings
 from tail_dist.errors import InputError, TailDistError
+from tail_dist.stopping import is_signalled, stop_if_signalled, undisturbed
 from tail_dist.store.locations import joined
 
 Values = Mapping[str, Any]
@@ -34,7 +36,7 @@ PLAIN = {
 
 @dataclass(frozen=True)
 class Trials:
-    """All of it pickles, since Tune saves it and sends it to the trials."""
+    """It goes to the trials, and stays out of the files that Tune saves: it may hold secrets."""
 
     settings: SweepSettings
     run: Callable[[Values, Report], None]
@@ -42,6 +44,8 @@ class Trials:
     """What a trial reserves: first its own process, then its actors."""
     announce: Callable[[Values], None]
     """Called in the driver when a trial ends."""
+    await_stopping: Callable[[], None]
+    """Called in the driver after a signal. It returns once the trials have closed their targets."""
     seed: int
     target_steps: int
     wait_seconds: float
@@ -54,20 +58,17 @@ class Trials:
         }
 
 
+_current: ContextVar[Trials] = ContextVar("trials")
+"""For the driver's callbacks, which Tune pickles with all that they hold."""
+
+
 def run_trials(trials: Trials, parent: str, name: str, restore: bool) -> list[tuple[Values, str]]:
     """Run the sweep, keeping Tune's state under `parent`. Gives the failed trials' errors."""
     settings = trials.settings
-
-    def trial(drawn: dict[str, Any]) -> None:
-        trials.run(trials.values(drawn), lambda metrics: tune.report(dict(metrics)))
-
-    def resources(drawn: dict[str, Any]) -> tune.PlacementGroupFactory:
-        bundles = [dict(bundle) for bundle in trials.bundles(trials.values(drawn))]
-        return tune.PlacementGroupFactory(bundles, strategy="SPREAD")
-
-    trainable = tune.with_resources(trial, resources)
+    _current.set(trials)
+    trainable = tune.with_resources(tune.with_parameters(_trial, trials=trials), _resources)
     space = {key: _domain(axis, settings) for key, axis in settings.parameters.items()}
-    with environment_with(PLAIN), _quiet():
+    with environment_with(PLAIN), _quiet(), undisturbed():
         if restore:
             location = joined(parent, name)
             tuner = tune.Tuner.restore(location, trainable, resume_errored=True, param_space=space)
@@ -90,7 +91,7 @@ def run_trials(trials: Trials, parent: str, name: str, restore: bool) -> list[tu
                     name=name,
                     storage_path=parent,
                     failure_config=tune.FailureConfig(max_failures=1),
-                    callbacks=[_Watcher(trials)],
+                    callbacks=[_Watcher()],
                     verbose=0,
                 ),
             )
@@ -98,15 +99,29 @@ def run_trials(trials: Trials, parent: str, name: str, restore: bool) -> list[tu
     return [(trials.values(each.config), str(each.error)) for each in results if each.error]
 
 
+def _trial(drawn: dict[str, Any], trials: Trials) -> None:
+    trials.run(trials.values(drawn), lambda metrics: tune.report(dict(metrics)))
+
+
+def _resources(drawn: dict[str, Any]) -> tune.PlacementGroupFactory:
+    trials = _current.get()
+    bundles = [dict(bundle) for bundle in trials.bundles(trials.values(drawn))]
+    return tune.PlacementGroupFactory(bundles, strategy="SPREAD")
+
+
 class _Watcher(tune.Callback):
-    def __init__(self, trials: Trials) -> None:
-        self._trials = trials
+    @property
+    def _trials(self) -> Trials:
+        return _current.get()
 
     def setup(self, *_: Any, **__: Any) -> None:
         self._active = time.monotonic()
 
     def on_step_end(self, iteration: int, trials: list[Trial], **_: Any) -> None:
-        """Left alone, Tune waits for resources for ever."""
+        if is_signalled():
+            self._trials.await_stopping()
+            stop_if_signalled()
+        # Left alone, Tune waits for resources for ever.
         if any(trial.status == Trial.RUNNING for trial in trials):
             self._active = time.monotonic()
         elif time.monotonic() - self._active > self._trials.wait_seconds:

@@ -10,7 +10,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from tail_dist.cluster.embedded import exit_on_sigterm, starting_ray
+from tail_dist.cluster.embedded import starting_ray
 from tail_dist.cluster.threads import learner_threads
 from tail_dist.config import Config
 from tail_dist.episodes import ObservationLayout
@@ -33,6 +33,7 @@ from tail_dist.rollout.ledger import Ledger, StoredLedger
 from tail_dist.rollout.pools import Environments
 from tail_dist.rollout.requests import Domain
 from tail_dist.rollout.runner import Role
+from tail_dist.stopping import stopped_by_signals
 from tail_dist.store.checkpoints import StoredCheckpoints
 from tail_dist.store.folder import (
     CONFIG,
@@ -53,7 +54,7 @@ from tail_dist.yaml_text import to_yaml
 def run_adaptation(config: Config, name: str = "adapt") -> Result:
     """`name` starts the run folder's own, where the config gives none."""
     location = run_location(config.out, name)
-    with exit_on_sigterm(), _tidied(location, config), claimed(location) as folder:
+    with stopped_by_signals(), _tidied(location, config), claimed(location) as folder:
         return adapt_in(folder, config)
 
 

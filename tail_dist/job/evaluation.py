@@ -17,6 +17,7 @@ from tail_dist.report.summary import score_rows
 from tail_dist.rollout.horizon import ENDLESS, find_horizon
 from tail_dist.rollout.requests import Drive, EpisodeRequest
 from tail_dist.rollout.runner import Role, Runner
+from tail_dist.stopping import stopped_by_signals
 from tail_dist.store.folder import CONFIG, LEARNED_POLICY
 
 
@@ -39,6 +40,7 @@ def evaluation_config(run: Path, config_file: Path | None, overrides: Sequence[s
     return config
 
 
+@stopped_by_signals()
 def evaluate(
     undo: UndoMap, config: Config, run: Path, episodes: int, baseline: bool
 ) -> list[dict[str, Any]]:

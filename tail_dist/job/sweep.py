@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 
-from tail_dist.cluster.embedded import exit_on_sigterm, starting_ray
+from tail_dist.cluster.embedded import starting_ray
 from tail_dist.config import Config
 from tail_dist.config.sweep import PARAMETERS, Sweep
 from tail_dist.errors import InputError
@@ -15,6 +15,7 @@ from tail_dist.job.outputs import write_figures
 from tail_dist.report.progress import Progress
 from tail_dist.report.sweep_summary import TrialRecord, summary_csv
 from tail_dist.report.tracking import tracked
+from tail_dist.stopping import stop_file, stopped_by_signals
 from tail_dist.store.folder import (
     CONFIG,
     STATE,
@@ -51,7 +52,7 @@ def run_sweep(sweep: Sweep, name: str = "sweep") -> SweepResult:
     parameters = parameters_of(settings)
     del parameters["sweep.concurrent"]
     with (
-        exit_on_sigterm(),
+        stopped_by_signals(),
         claimed(location) as folder,
         Progress(first.progress) as progress,
         ExitStack() as tracking,
@@ -109,7 +110,9 @@ def _run_trials(sweep: Sweep, folder: RunFolder, progress: Progress) -> None:
         connect()
         progress.phase("Preparing the source policies")
         _prepare_sources(examples, folder, progress)
-        runner = TrialRunner(sweep, folder.location, folder.path, Parcel(None), first.progress)
+        runner = TrialRunner(
+            sweep, folder.location, folder.path, Parcel(None), first.progress, stop_file()
+        )
         axes = sweep.settings.parameters
         # A request that cannot be met is refused here, and not from inside Tune's loop.
         bundles = runner.bundles({key: axis.examples[-1] for key, axis in axes.items()})
@@ -118,6 +121,7 @@ def _run_trials(sweep: Sweep, folder: RunFolder, progress: Progress) -> None:
             runner.run,
             runner.bundles,
             runner.announce,
+            runner.await_stopping,
             first.seed,
             max(config.target_steps for config in examples),
             first.cluster.wait_seconds or WAIT_SECONDS,

@@ -18,14 +18,16 @@ from tail_dist.cluster.parcels import Parcel
 from tail_dist.cluster.placement import LEAST, Resources, place, place_on_own_node
 from tail_dist.config import Config
 from tail_dist.config.sweep import Sweep
-from tail_dist.errors import TailDistError
+from tail_dist.errors import InputError, TailDistError
 from tail_dist.job.adaptation import adapt_in
 from tail_dist.report.sweep_summary import TrialRecord, short_names
+from tail_dist.stopping import StopFile, stopped_with
 from tail_dist.store.folder import RESULT, STATE, TRIAL, TRIALS, RunFolder, locked
 from tail_dist.store.state import Status, parameters_of, running
 
 LOCK_SECONDS = 3600
 """How long to wait for a trial that drew the same values, or is left from a killed sweep."""
+STOPPING_SECONDS = 40
 LONGEST_NAME = 100
 
 
@@ -37,6 +39,7 @@ class TrialRunner:
     surroundings: Parcel
     """The driver's search path and working folder."""
     show_progress: bool
+    driver: StopFile | None
 
     def run(self, values: Mapping[str, Any], report: Callable[[Mapping[str, float]], None]) -> None:
         self.surroundings.open()
@@ -47,7 +50,7 @@ class TrialRunner:
             if settings.scheduler and settings.metric in metrics and "target_steps" not in metrics:
                 report({**metrics, "target_steps": steps})
 
-        with locked(folder.path, wait_seconds=LOCK_SECONDS):
+        with stopped_with(self.driver), locked(folder.path, wait_seconds=LOCK_SECONDS):
             if not (folder.path / RESULT).exists():
                 folder.write(TRIAL, {"values": values})
                 adapt_in(folder, self._placed(values), listen)
@@ -67,6 +70,12 @@ class TrialRunner:
             path = self._folder(values).path
             outcome = TrialRecord.read(path).outcome if (path / TRIAL).exists() else "error"
             print(f"{path.name}: {outcome}", file=sys.stderr)
+
+    def await_stopping(self) -> None:
+        """A trial holds its folder until it has closed its target and saved its steps."""
+        for folder in self.path.glob(f"{TRIALS}/*/"):
+            with suppress(InputError), locked(folder, wait_seconds=STOPPING_SECONDS):
+                pass
 
     def record_failure(self, values: Mapping[str, Any], error: str) -> None:
         """A trial that never started, or whose process died, could not say so itself."""

@@ -13,6 +13,7 @@ from tail_dist.rollout.ledger import Ledger
 from tail_dist.rollout.pools import Pool, WorkerLost
 from tail_dist.rollout.requests import EpisodeRequest, Script
 from tail_dist.rollout.runner import batches
+from tail_dist.stopping import STEP_SECONDS, stop_if_signalled, undisturbed
 
 # Quick episodes travel together, since each call has a cost. A lost worker loses them together.
 TICKET_SECONDS = 0.2
@@ -64,6 +65,7 @@ class LiveDomain:
             self._observer(requests, episodes)
         return episodes if self.rewards else [episode.without_rewards() for episode in episodes]
 
+    @undisturbed(STEP_SECONDS)
     def _run(self, requests: Sequence[EpisodeRequest]) -> list[Episode]:
         units = [_Batch(batch) for batch in batches(requests, self.pool.role)]
         queue = _Queue(units)
@@ -77,7 +79,8 @@ class LiveDomain:
                     ticket, work = self._send(queue)
                     out[ticket] = work, time.monotonic()
                 ticket, delivery = self.pool.wait()
-                self.ledger.settle(ticket, delivery.episodes, delivery.lost)
+                with undisturbed():
+                    self.ledger.settle(ticket, delivery.episodes, delivery.lost)
                 work, sent = out.pop(ticket)
                 if isinstance(delivery.error, WorkerLost):
                     self._retry(queue, work, delivery.error)
@@ -90,8 +93,9 @@ class LiveDomain:
                     steps = sum(batch.steps for batch in work)
                     self._steps_per_second = steps / max(time.monotonic() - sent, 1e-6)
         finally:
-            for ticket, delivery in self.pool.recall().items():
-                self.ledger.settle(ticket, delivery.episodes, delivery.lost)
+            with undisturbed():
+                for ticket, delivery in self.pool.recall().items():
+                    self.ledger.settle(ticket, delivery.episodes, delivery.lost)
             self.ledger.position = self.ledger.spent
         return [episode for batch in units for episode in batch.episodes]
 
@@ -99,6 +103,7 @@ class LiveDomain:
         return queue.steps <= self.budget - self.ledger.spent
 
     def _send(self, queue: "_Queue") -> tuple[int, list["_Batch"]]:
+        stop_if_signalled()
         room, wanted = self.budget - self.ledger.spent, max(queue.steps, 1)
         work = queue.take(
             min(

@@ -59,9 +59,7 @@ def deliver(runner: Runner, work: Work) -> Delivery:
         try:
             episodes += runner.run(batch)
         except BaseException as error:
-            # The step that failed is in no episode, but the environment may have taken it.
-            unfinished = runner.latest_episodes()
-            return Delivery(episodes + unfinished, len(unfinished), error)
+            return Delivery(episodes + runner.latest_episodes(), int(runner.is_in_step), error)
     return Delivery(episodes)
 
 

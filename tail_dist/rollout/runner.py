@@ -1,7 +1,7 @@
 """Running requested episodes in real environments."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from enum import IntEnum
 from itertools import groupby
 from typing import Any, cast
@@ -14,6 +14,7 @@ from tail_dist.errors import InputError, TailDistError
 from tail_dist.policies.protocol import Policy
 from tail_dist.rollout.requests import Drive, EpisodeRequest, Script
 from tail_dist.rollout.spaces import action_spec, observation_layout
+from tail_dist.stopping import STEP_SECONDS, stop_if_signalled, undisturbed
 
 OLD_GYM = "An environment for the old Gym needs Gymnasium's API, which the package shimmy adds."
 
@@ -29,14 +30,6 @@ class Role(IntEnum):
     def lanes(self) -> int:
         """Environments that share one policy call. A target may be the only robot there is."""
         return 1 if self is Role.TARGET else 16
-
-
-class EnvironmentFault(InputError):
-    """The environment or the policy failed mid-way. `episodes` holds the steps taken till then."""
-
-    def __init__(self, message: str, episodes: Sequence[Episode] = ()) -> None:
-        super().__init__(message)
-        self.episodes = list(episodes)
 
 
 def batches(requests: Sequence[EpisodeRequest], role: Role) -> list[list[EpisodeRequest]]:
@@ -61,14 +54,20 @@ class Runner:
     ) -> None:
         self.role = role
         self.policies = policies
+        self.before_moving: Callable[[], None] = stop_if_signalled
+        """Called before each reset and step, which it may prevent by raising."""
+        self.is_in_step = False
+        """After an error: whether the environment may have taken a step that is in no episode."""
         self._make_env = make_env
-        self._envs = [self._open()]
+        self._envs: list[gym.Env] = []
         self._can_open_more = True
         self._lanes: list[_Lane] = []
         try:
+            with undisturbed(STEP_SECONDS):
+                self._envs.append(self._open())
             self.observations = observation_layout(self._envs[0].observation_space)
             self.actions = action_spec(self._envs[0].action_space)
-        except InputError:
+        except BaseException:
             self.close()
             raise
         self.action_space = self._envs[0].action_space
@@ -76,7 +75,8 @@ class Runner:
     def run(self, batch: Sequence[EpisodeRequest]) -> list[Episode]:
         """One episode for each request of one of `batches`."""
         lanes = self._lanes = []
-        try:
+        self.is_in_step = False
+        with undisturbed(STEP_SECONDS):
             driven = isinstance(batch[0].behaviour, Drive)
             envs = self._environments(len(batch) if driven else 1)
             for at in range(0, len(batch), len(envs)):
@@ -86,8 +86,6 @@ class Runner:
                     self._drive(lanes[at:])
                 else:
                     lanes[at].play_script()
-        except InputError as error:
-            raise EnvironmentFault(str(error), self.latest_episodes()) from error
         return self.latest_episodes()
 
     def latest_episodes(self) -> list[Episode]:
@@ -95,8 +93,9 @@ class Runner:
         return [lane.episode() for lane in self._lanes]
 
     def close(self) -> None:
-        while self._envs:
-            self._envs.pop().close()
+        with undisturbed(), ExitStack() as stack:
+            while self._envs:
+                stack.callback(self._envs.pop().close)
 
     @contextmanager
     def blamed(self, doing: str) -> Iterator[None]:
@@ -158,6 +157,7 @@ class _Lane:
         self.actions: list[np.ndarray] = []
         self.rewards: list[float] = []
         self.terminated = self.truncated = False
+        runner.before_moving()
         with runner.blamed("in reset"):
             start = env.reset(seed=len(Role) * request.seed + runner.role)
         if not (isinstance(start, tuple | list) and len(start) == 2):
@@ -212,6 +212,8 @@ class _Lane:
             # A copy, since some environments clip their action in place.
             sent = action.reshape(space.shape).copy()
         step = len(self.actions) + 1
+        self.runner.before_moving()
+        self.runner.is_in_step = True
         with self.runner.blamed(f"at step {step}"):
             observation, reward, *endings, _ = self.env.step(sent)
         if len(endings) != 2:
@@ -223,6 +225,7 @@ class _Lane:
         self.actions.append(action)
         self.rewards.append(np.nan if reward is None else cast(float, reward))
         self.terminated, self.truncated = map(bool, endings)
+        self.runner.is_in_step = False
 
     def _checked(self, observation: Any, step: int) -> np.ndarray:
         name, layout = self.runner.role.name.lower(), self.runner.observations

@@ -10,6 +10,7 @@ from typing import Any
 
 from tail_dist.episodes.stored import to_json
 from tail_dist.errors import InputError
+from tail_dist.stopping import is_signalled
 from tail_dist.store.folder import (
     CONTENTS,
     EPISODES,
@@ -123,7 +124,9 @@ def running(
         finally:
             folder.publish(folder.path / METRICS)
     except BaseException as error:
-        status = Status.FAILED if isinstance(error, Exception) else Status.KILLED
+        status = (
+            Status.KILLED if is_signalled() or not isinstance(error, Exception) else Status.FAILED
+        )
         folder.write(STATE, state | {"status": status, "ended": time.time(), "error": str(error)})
         raise
     folder.write(STATE, state | {"status": Status.FINISHED, "ended": time.time()})

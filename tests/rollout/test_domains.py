@@ -119,7 +119,7 @@ def test_a_policy_that_differs_only_far_from_the_origin_is_not_replayed(robot, t
     assert (episode.steps, robot.steps) == (50, 64)
 
 
-def test_ctrl_c_keeps_the_episode_under_way_and_charges_one_more_step(robot, tmp_path):
+def test_ctrl_c_keeps_the_episode_under_way_and_charges_no_more(robot, tmp_path):
     def interrupted(batch):
         if robot.steps == 5:
             raise KeyboardInterrupt
@@ -128,7 +128,7 @@ def test_ctrl_c_keeps_the_episode_under_way_and_charges_one_more_step(robot, tmp
     domain = stored_domain(robot, tmp_path, policy=interrupted)
     with pytest.raises(KeyboardInterrupt):
         domain.collect(drive(domain, QUARTER_TURN.T))
-    assert (load_episodes(tmp_path / "000000.npz")[0].steps, domain.steps) == (5, 6)
+    assert (load_episodes(tmp_path / "000000.npz")[0].steps, domain.steps) == (5, 5)
 
 
 def test_a_loss_that_takes_the_last_steps_leaves_an_empty_episode(robot, tmp_path):
