@@ -1,7 +1,37 @@
-"""Undo maps: their families, files and explanation. Applying one needs NumPy alone."""
+"""Undo maps: their operations, files and explanation. Applying one needs NumPy alone."""
 
-from tail_dist.maps.families import ActionMap, AffineMap, ChannelMap, NeuralMap, Transform
+from tail_dist.maps.echoes import Echo
 from tail_dist.maps.frames import FrameMap
+from tail_dist.maps.operations import (
+    ActionMap,
+    AffineMap,
+    Chain,
+    ChannelMap,
+    Clip,
+    NeuralMap,
+    Operation,
+    Recall,
+    Transform,
+    Wrap,
+    operations_of,
+)
+from tail_dist.maps.running import RunningMap
 from tail_dist.maps.undo import UndoMap
 
-__all__ = ["ActionMap", "AffineMap", "ChannelMap", "FrameMap", "NeuralMap", "Transform", "UndoMap"]
+__all__ = [
+    "ActionMap",
+    "AffineMap",
+    "Chain",
+    "ChannelMap",
+    "Clip",
+    "Echo",
+    "FrameMap",
+    "NeuralMap",
+    "Operation",
+    "Recall",
+    "RunningMap",
+    "Transform",
+    "UndoMap",
+    "Wrap",
+    "operations_of",
+]

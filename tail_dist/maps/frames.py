@@ -1,4 +1,4 @@
-"""The map families for images: a camera's inverse, and a small network for what that loses."""
+"""The operation for images: a camera's inverse, and a small network for what that loses."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace

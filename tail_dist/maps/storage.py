@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,8 +9,8 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from tail_dist.episodes import ObservationLayout
 from tail_dist.episodes.stored import (
+    action_spec_from_json,
     atomic_path,
     check_version,
     expanded,
@@ -20,37 +19,36 @@ from tail_dist.episodes.stored import (
     to_json,
 )
 from tail_dist.errors import InputError
-from tail_dist.maps.families import ActionMap, AffineMap, ChannelMap, NeuralMap, Transform
+from tail_dist.maps.echoes import Echo
 from tail_dist.maps.findings import Findings
-from tail_dist.maps.frames import FrameMap, frame_arrays, frame_map
+from tail_dist.maps.packing import Arrays, packed, unpacked
 from tail_dist.maps.undo import UndoMap
 
 FORMAT = "tail-dist map"
-VERSION = 1
+VERSION = 2
 DESCRIPTION = "map.json"
 RUN_SUBFOLDER = "map"
-
-Arrays = Mapping[str, np.ndarray]
 
 
 def save_map(undo: UndoMap, folder: str | Path, findings: Findings | None = None) -> None:
     """Write the map into `folder`. If that fails, a map that was there stays whole."""
     folder = Path(folder)
-    family, arrays = _transform_arrays(undo.transform)
-    if (actions := undo.action_map) is not None:
-        parts = {"index": actions.index, "sign": actions.sign, "offset": actions.offset}
-        arrays |= {f"actions.{name}": part for name, part in parts.items() if part is not None}
+    observing, arrays = packed(undo.transform, "observations")
+    acting, action_arrays = packed(undo.action_map, "actions")
+    arrays |= action_arrays
     # safetensors writes an array's memory as it lies, whatever its strides.
     weights = safetensors.numpy.save({k: np.ascontiguousarray(v) for k, v in arrays.items()})
     digest = hashlib.sha256(weights).hexdigest()
     description = {
         "format": FORMAT,
         "version": VERSION,
-        "family": family,
         "sha256": digest,
         "source": asdict(undo.source),
         "target": asdict(undo.target),
-        "action_map": None if actions is None else {"start": actions.start},
+        "observations": observing,
+        "actions": acting,
+        "action_space": undo.actions and asdict(undo.actions),
+        "echoes": [echo._asdict() for echo in undo.echoes],
         "findings": asdict(findings or Findings()),
     }
     # The weights are named by their content, so replacing the JSON switches both files at once.
@@ -69,17 +67,20 @@ def load_map(path: str | Path) -> UndoMap:
     with reading(file, "a map"):
         description = _read_description(file)
         arrays = _read_weights(file.parent, description["sha256"])
-        source, target = (layout_from_json(description[side]) for side in ("source", "target"))
-        transform = _transform(description["family"], arrays, source, target)
-        if transform(np.zeros(target.size)).shape != (source.size,):
-            raise ValueError(f"its weights do not give the source's {source.size} channels")
-        action_map = description["action_map"] and ActionMap(
-            arrays["actions.index"],
-            arrays.get("actions.sign"),
-            arrays.get("actions.offset"),
-            description["action_map"]["start"],
+        if description["version"] == 1:
+            description, arrays = _from_version_1(description, arrays)
+        space = description["action_space"]
+        undo = UndoMap(
+            unpacked(description["observations"], arrays, "observations"),
+            layout_from_json(description["source"]),
+            layout_from_json(description["target"]),
+            unpacked(description["actions"], arrays, "actions"),
+            tuple(Echo(**echo) for echo in description["echoes"]),
+            space and action_spec_from_json(space),
         )
-        return UndoMap(transform, source, target, action_map)
+        if undo.start().observation(np.zeros(undo.target.size)).shape != (undo.source.size,):
+            raise ValueError(f"its weights do not give the source's {undo.source.size} channels")
+        return undo
 
 
 def load_findings(path: str | Path) -> Findings:
@@ -132,36 +133,24 @@ def _read_weights(folder: Path, digest: str) -> Arrays:
     return safetensors.numpy.load(weights)
 
 
-def _transform_arrays(transform: Transform) -> tuple[str, dict[str, np.ndarray]]:
-    if isinstance(transform, FrameMap):
-        return "frames", frame_arrays(transform)
-    if isinstance(transform, ChannelMap):
-        return "channel", {name: getattr(transform, name) for name in ("index", "scale", "offset")}
-    if isinstance(transform, AffineMap):
-        return "affine", _affine_arrays(transform, "")
-    arrays = _affine_arrays(transform.skip, "skip.")
-    for number, layer in enumerate(transform.layers):
-        arrays |= _affine_arrays(layer, f"layers.{number}.")
-    return "neural", arrays
-
-
-def _affine_arrays(affine: AffineMap, prefix: str) -> dict[str, np.ndarray]:
-    return {f"{prefix}weight": affine.weight, f"{prefix}bias": affine.bias}
-
-
-def _transform(
-    family: str, arrays: Arrays, source: ObservationLayout, target: ObservationLayout
-) -> Transform:
-    def affine(prefix: str) -> AffineMap:
-        return AffineMap(arrays[f"{prefix}weight"], arrays[f"{prefix}bias"])
-
-    if family == "channel":
-        return ChannelMap(arrays["index"], arrays["scale"], arrays["offset"], target.size)
-    if family == "affine":
-        return affine("")
-    if family == "neural":
-        depth = sum(name.startswith("layers.") for name in arrays) // 2
-        return NeuralMap(affine("skip."), tuple(affine(f"layers.{at}.") for at in range(depth)))
-    if family == "frames":
-        return frame_map(arrays, source.fields[0], target.fields[0])
-    raise ValueError(f"it has the unknown family {family!r}")
+def _from_version_1(description: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
+    """Version 1 held one operation for observations, and at most one for actions."""
+    source, target = description["source"], description["target"]
+    operation = {
+        "kind": description["family"],
+        "inputs": layout_from_json(target).size,
+        "source": source["fields"][0],
+        "target": target["fields"][0],
+    }
+    acting = description["action_map"]
+    chains = {
+        "observations": [operation],
+        "actions": [{"kind": "action", **acting}] if acting else [],
+    }
+    renamed = {
+        name.replace("actions.", "actions.0.")
+        if name.startswith("actions.")
+        else f"observations.0.{name}": array
+        for name, array in arrays.items()
+    }
+    return description | chains | {"action_space": None, "echoes": []}, renamed

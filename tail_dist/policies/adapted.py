@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tail_dist.errors import InputError
-from tail_dist.maps import UndoMap
+from tail_dist.maps import RunningMap, UndoMap
 from tail_dist.policies.protocol import Policy
 
 
@@ -32,8 +32,8 @@ class AdaptedPolicy:
     ) -> tuple[np.ndarray, Any]:
         """One observation or a batch -> (actions, state), as in Stable-Baselines3.
 
-        A recurrent policy needs the last `state` handed back. It starts afresh without one, and
-        in the rows where `episode_start` is true.
+        A recurrent policy, and a map with memory, need the last `state` handed back. They start
+        afresh without one, and in the rows where `episode_start` is true.
         """
         channels = self.undo.target.flatten(observation)
         if channels.ndim > 2:
@@ -41,9 +41,36 @@ class AdaptedPolicy:
         if state is not None and episode_start is not None:
             starts = np.broadcast_to(episode_start, len(state))
             state = [None if start else own for own, start in zip(state, starts, strict=True)]
-        seen = self.undo.transform(np.atleast_2d(channels))
-        actions, state = self.policy.act(seen, state, None if deterministic else self._rng)
-        actions = self.undo.action(actions)
+        act = self._act_with_memory if self.undo.program.size else self._act
+        actions, state = act(np.atleast_2d(channels), state, None if deterministic else self._rng)
         if self._action_shape is not None:
             actions = actions.reshape(len(actions), *self._action_shape)
         return actions.squeeze(axis=0) if channels.ndim == 1 else actions, state
+
+    def _act(
+        self, channels: np.ndarray, state: Any, rng: np.random.Generator | None
+    ) -> tuple[np.ndarray, Any]:
+        actions, state = self.policy.act(self.undo.observation(channels), state, rng)
+        return self.undo.action(actions), state
+
+    def _act_with_memory(
+        self, channels: np.ndarray, state: Any, rng: np.random.Generator | None
+    ) -> tuple[np.ndarray, Any]:
+        """Each row of the state is None, or (the policy's own state, the map's memory)."""
+        undo, count = self.undo, len(channels)
+        if state is not None and len(state) != count:
+            raise InputError(f"The state is of {len(state)} episodes, but the batch has {count}.")
+        fresh = None, np.zeros(undo.program.size)
+        own, memories = zip(*(row or fresh for row in state or [None] * count), strict=True)
+        running = RunningMap(undo, np.stack(memories))
+        seen = running.observation(channels)
+        if state is None and not undo.has_memory:
+            # Echoes alone need no state handed back, so this may be any step of an episode.
+            seen = undo.observation(channels)
+        is_stateless = all(row is None for row in own)
+        chosen, after = self.policy.act(seen, None if is_stateless else list(own), rng)
+        if not undo.has_memory:
+            undo.action(chosen)
+        sent = running.action(chosen)
+        assert running.memory is not None
+        return sent, list(zip(after or [None] * count, running.memory, strict=True))

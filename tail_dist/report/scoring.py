@@ -67,7 +67,7 @@ def mean_steps(episodes: Sequence[Episode]) -> float:
 
 
 def mapped(episodes: Sequence[Episode], undo: UndoMap) -> list[Episode]:
-    return [replace(each, observations=undo.transform(each.observations)) for each in episodes]
+    return [replace(each, observations=undo.mapped(each)) for each in episodes]
 
 
 Maker = Callable[[], gym.Env]
@@ -122,11 +122,22 @@ class Scorer:
         if not self.truth.instant:
             return {"map_error": np.nan, "undo_error": np.nan}
         states, shown, deviation = self._states
-        misses = undo.transform(shown) - states
+        misses = (self._followed(undo) if undo.program.size else undo.transform(shown)) - states
         return {
             "map_error": float(np.sqrt(np.mean((misses / deviation) ** 2))),
             "undo_error": float(np.mean(np.sum(misses**2, axis=1))),
         }
+
+    def _followed(self, undo: UndoMap) -> np.ndarray:
+        """The source's episodes as the target shows them, undone a step at a time."""
+        undone = []
+        for episode in self.in_source:
+            running, (first, *later) = undo.start(), self.truth.forward(episode.observations)
+            undone.append(running.observation(first))
+            for chosen, shown in zip(episode.actions, later, strict=True):
+                running.action(chosen)
+                undone.append(running.observation(shown))
+        return np.stack(undone)
 
     def sampled_paths(self, undo: UndoMap) -> dict[str, list[Episode]]:
         """The stochastic policy in the source, naive and adapted, as the states really were."""

@@ -19,12 +19,15 @@ import numpy as np
 from tail_dist.episodes import ActionSpec, Episode, ObservationLayout
 from tail_dist.episodes.files import load_episodes, save_episodes
 from tail_dist.episodes.stored import atomic_path, check_version, reading, to_json
+from tail_dist.maps import ActionMap, UndoMap
 from tail_dist.policies.protocol import Policy
 from tail_dist.rollout.requests import Drive, EpisodeRequest, Script
 
 FORMAT = "tail-dist requests"
 VERSION = 1
 MAX_SIGNATURE = 32
+MEMORY_STEPS = 16
+"""How many steps a signature follows a map that has memory, or a chain for actions."""
 AGREEMENT = 0.98
 """Not 1, since rounding can tip a choice between two actions."""
 
@@ -136,10 +139,11 @@ class StoredLedger(Ledger):
             return True
         policy = self._policies[drive.policy] if isinstance(drive.policy, int) else drive.policy
         spec, state, agreed = self._spaces[1], None, 0
+        running = drive.undo and drive.undo.start()
         for shown, sent in zip(episode.observations, episode.actions, strict=False):
-            seen = drive.undo.transform(shown) if drive.undo else shown
+            seen = running.observation(shown) if running else shown
             (action,), state = policy.act(np.asarray(seen, dtype=np.float64)[None], state)
-            action = drive.undo.action(action) if drive.undo else action
+            action = running.action(action) if running else action
             wanted, taken = spec.encode(np.stack([np.reshape(action, sent.shape), sent]))
             agreed += np.allclose(wanted, taken, atol=0.02)
         return agreed >= AGREEMENT * episode.steps
@@ -182,10 +186,20 @@ class StoredLedger(Ledger):
             else self._policy_signature(drive.policy)
         ]
         if drive.undo is not None:
-            parts.append(_sample(drive.undo.transform(self._map_input)))
+            parts.append(_sample(self._map_signature(drive.undo)))
         if drive.sensor_noise is not None:
             parts.append(_sample(drive.sensor_noise))
         return np.concatenate(parts)
+
+    def _map_signature(self, undo: UndoMap) -> np.ndarray:
+        running = undo.start()
+        values = [running.observation(self._map_input)]
+        if undo.program.size or not isinstance(undo.action_map, ActionMap | None):
+            rng = np.random.default_rng(0)
+            for chosen in self._spaces[1].sample(rng, MEMORY_STEPS):
+                values.append(np.ravel(running.action(chosen)))
+                values.append(running.observation(rng.standard_normal(undo.target.size)))
+        return np.concatenate(values)
 
     def _policy_signature(self, policy: Policy) -> np.ndarray:
         return _sample(policy.act(self._policy_inputs)[0])
@@ -205,5 +219,6 @@ def _key(request: EpisodeRequest) -> str:
         parts.append(np.round(np.asarray(behaviour.actions, dtype=float), 6))
     else:
         action_map = behaviour.undo and behaviour.undo.action_map
-        parts += [behaviour.deterministic, behaviour.action_noise, action_map and vars(action_map)]
+        rewiring = vars(action_map) if isinstance(action_map, ActionMap) else None
+        parts += [behaviour.deterministic, behaviour.action_noise, rewiring]
     return hashlib.sha256(to_json(parts).encode()).hexdigest()[:16]

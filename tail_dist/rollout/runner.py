@@ -154,6 +154,8 @@ class _Lane:
     def __init__(self, runner: Runner, env: gym.Env, request: EpisodeRequest) -> None:
         self.runner, self.env, self.request = runner, env, request
         self.rng = np.random.default_rng([request.seed, runner.role])
+        undo = request.behaviour.undo if isinstance(request.behaviour, Drive) else None
+        self.running = undo and undo.start()
         self.actions: list[np.ndarray] = []
         self.rewards: list[float] = []
         self.terminated = self.truncated = False
@@ -185,17 +187,23 @@ class _Lane:
     def seen(self) -> np.ndarray:
         """The latest observation as the policy gets it."""
         drive, channels = self.drive, self.observations[-1]
-        if drive.undo is not None:
-            channels = drive.undo.transform(channels)
+        if self.running is not None:
+            channels = self.running.observation(channels)
         if drive.sensor_noise is not None:
             channels = channels + drive.sensor_noise * self.rng.standard_normal(len(channels))
         return np.asarray(channels, dtype=np.float64)
 
     def sent(self, action: np.ndarray) -> np.ndarray:
         """The policy's action as the environment gets it."""
+        if self.running is None:
+            return self._noisy(action)
+        if self.running.undo.has_memory:
+            # The map must remember the action that took effect.
+            return self.running.action(self._noisy(action))
+        return self._noisy(self.running.action(action))
+
+    def _noisy(self, action: np.ndarray) -> np.ndarray:
         drive, spec = self.drive, self.runner.actions
-        if drive.undo is not None:
-            action = drive.undo.action(action)
         if not drive.action_noise:
             return action
         if spec.is_discrete:

@@ -86,10 +86,10 @@ def edit(old, new):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (edit(b'"version": 1', b'"version": 2'), "version 2.*Upgrade"),
+        (edit(b'"version": 2', b'"version": 3'), "version 3.*Upgrade"),
         (edit(b"tail-dist map", b"other"), "not a tail-dist map"),
-        (edit(b'"family"', b'"kind"'), "'family' is missing"),
-        (edit(b'"affine"', b'"spline"'), "unknown family"),
+        (edit(b'"kind"', b'"family"'), "'kind' is missing"),
+        (edit(b'"affine"', b'"spline"'), "unknown operation"),
         (edit(b"}", b""), "cannot be read as a map"),
         (edit(b" 3\n", b" 4\n"), "cannot be read as a map"),
         (lambda _, weights: weights.write_bytes(weights.read_bytes()[:-1] + b"!"), "damaged"),

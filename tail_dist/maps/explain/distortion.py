@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tail_dist.maps.families import AffineMap, ChannelMap, NeuralMap
 from tail_dist.maps.findings import Findings
 from tail_dist.maps.frames import FrameMap
+from tail_dist.maps.operations import AffineMap, ChannelMap, NeuralMap
 from tail_dist.maps.undo import UndoMap
 
 WORST_SCALE_ERROR = 0.5

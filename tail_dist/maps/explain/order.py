@@ -12,7 +12,7 @@ import numpy as np
 
 from tail_dist.maps.explain.history import find_restacking
 from tail_dist.maps.explain.wording import Change, Labels, are, listed, ranges, runs, sentence
-from tail_dist.maps.families import ActionMap
+from tail_dist.maps.operations import ActionMap
 from tail_dist.maps.undo import UndoMap
 
 LONGEST_ORDER = 30
