@@ -1,5 +1,6 @@
 """Maps that hold every operation for vectors, from six channels to six, with three actions."""
 
+import gymnasium as gym
 import numpy as np
 
 from tail_dist.episodes import ActionSpec, ObservationLayout
@@ -47,7 +48,6 @@ def undo_map(transform, action_map=None, **others):
 WIRING = ChannelMap(
     np.array([2, 0, 1, 5, 3, 4]), np.array([-2, 1, 0, 1, 0.5, -1]), np.r_[0.5, 0, 1, 0, 0, 0.5], 6
 )
-"""Its last three rows take what `REWIRED` sends back to what was chosen."""
 REWIRED = ActionMap(np.array([1, 2, 0]), np.array([2.0, -1, 1]), np.array([0, 0.5, 0]))
 ECHOES = [Echo(3 + action, action) for action in range(3)]
 WRAP = Wrap(np.array([1, 4]), np.array([-1.0, 0]), np.array([2.0, 0.7]))
@@ -74,3 +74,30 @@ MAPS = {
         echoes=[Echo(0, 2, 2, 0.5, 1)],
     ),
 }
+
+
+def episode_for(undo, shape):
+    """Random observations and chosen actions, with these leading axes."""
+    rng, space = np.random.default_rng(0), undo.action_space if undo.takes_actions else BOX
+    chosen = space.sample(rng, int(np.prod(shape)))
+    chosen = chosen.reshape(shape) if space.is_discrete else np.float32(chosen).reshape(*shape, 3)
+    return np.float32(rng.normal(size=(*shape, 6))), chosen
+
+
+class Noise(gym.Env):
+    """Shows noise and the action that it was sent. Episodes last 3 + `lane` steps."""
+
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (6,))
+    action_space = gym.spaces.Box(-4, 4, (3,))
+
+    def __init__(self, lane):
+        self.rng, self.length = np.random.default_rng(lane), 3 + lane
+
+    def reset(self, *, seed=None, options=None):
+        self.steps = -1
+        return self.step(np.zeros(3))[0], {}
+
+    def step(self, action):
+        self.steps += 1
+        shown = np.float32(np.r_[self.rng.normal(size=3), action])
+        return shown, float(np.sum(action)), self.steps == self.length, False, {}

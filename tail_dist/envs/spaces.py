@@ -7,7 +7,7 @@ import numpy as np
 
 from tail_dist.episodes import ObservationLayout
 from tail_dist.errors import InputError
-from tail_dist.maps import ActionMap
+from tail_dist.maps import ActionMap, RunningMap, UndoMap
 
 
 def widest_space(layout: ObservationLayout) -> gym.Space:
@@ -32,23 +32,47 @@ def _between(low: Any, high: Any) -> gym.Space:
     return gym.spaces.Box(low, high, dtype=low.dtype)
 
 
+def chosen_action_space(space: gym.Space, undo: UndoMap) -> gym.Space:
+    """The space of the policy's actions, in front of a target whose space is `space`."""
+    if not undo.takes_actions:
+        return space
+    ours, rewiring = undo.action_space, undo.action_map
+    _check_fit(space, ours.size, ours.is_discrete)
+    if undo.actions is not None and isinstance(space, gym.spaces.Box):
+        low, high = np.array([ours.low, ours.high], space.dtype).reshape(2, *space.shape)
+        return gym.spaces.Box(low, high, dtype=low.dtype.type)
+    # Rewiring moves the bounds with the actions. A wrong gain leaves them as they were declared.
+    if isinstance(rewiring, ActionMap) and (
+        rewiring.sign is None or (abs(rewiring.sign) == 1).all()
+    ):
+        return mapped_action_space(space, rewiring.inverse())
+    return space
+
+
+def _check_fit(space: gym.Space, size: int, is_discrete: bool) -> None:
+    if isinstance(space, gym.spaces.Discrete):
+        fits = is_discrete and size == space.n
+    else:
+        fits = not is_discrete and isinstance(space, gym.spaces.Box) and size == space.low.size
+    if not fits:
+        kind = "Discrete" if is_discrete else "Box"
+        raise InputError(
+            f"The map is for {size} {kind} actions, but the environment's are {space}."
+        )
+
+
 def mapped_action_space(space: gym.Space, action_map: ActionMap) -> gym.Space:
     """The space that `action_map` takes `space` to."""
-    if isinstance(space, gym.spaces.Discrete):
-        fits = action_map.sign is None and len(action_map.index) == space.n
-    else:
-        size = space.low.size if isinstance(space, gym.spaces.Box) else None
-        fits = action_map.sign is not None and len(action_map.index) == size
-    if not fits:
-        kind = "Discrete" if action_map.sign is None else "Box"
-        raise InputError(
-            f"The map is for {len(action_map.index)} {kind} actions, "
-            f"but the environment's are {space}."
-        )
+    _check_fit(space, action_map.outputs, action_map.sign is None)
     if not isinstance(space, gym.spaces.Box):
         return space
     ends = action_map(np.stack([space.low.ravel(), space.high.ravel()])).reshape(2, *space.shape)
     return gym.spaces.Box(ends.min(axis=0), ends.max(axis=0), dtype=ends.dtype.type)
+
+
+def sent_actions(running: RunningMap, chosen: Any, space: gym.Space) -> Any:
+    """One action of `space`, or a batch -> what to send, in the space's dtype."""
+    return running.action(np.asarray(chosen, space.dtype)) if running.undo.takes_actions else chosen
 
 
 def map_actions(action_map: ActionMap, actions: Any, space: gym.Space) -> Any:

@@ -4,9 +4,10 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
-from tail_dist.envs.spaces import map_actions, mapped_action_space, widest_space
+from tail_dist.envs.spaces import chosen_action_space, sent_actions, widest_space
 from tail_dist.errors import InputError
 from tail_dist.maps import UndoMap
 from tail_dist.rollout.spaces import observation_layout
@@ -26,7 +27,7 @@ class UndoDistortion(gym.Wrapper, gym.utils.RecordConstructorArgs):
             self, undo=undo, observation_space=observation_space
         )
         gym.Wrapper.__init__(self, env)
-        self.undo = undo
+        self.undo, self._running = undo, undo.start()
         self.observation_space, self.action_space = source_spaces(
             undo, env.observation_space, env.action_space, observation_space
         )
@@ -35,13 +36,13 @@ class UndoDistortion(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
-        return self.undo(observation), info
+        self._running = self.undo.start()
+        return self._running(observation), info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        if self.undo.action_map is not None:
-            action = map_actions(self.undo.action_map, action, self.action_space)
+        action = sent_actions(self._running, action, self.action_space)
         observation, reward, terminated, truncated, info = self.env.step(action)
-        return self.undo(observation), reward, terminated, truncated, info
+        return self._running(observation), reward, terminated, truncated, info
 
 
 class VectorUndoDistortion(gym.vector.VectorWrapper):
@@ -51,7 +52,9 @@ class VectorUndoDistortion(gym.vector.VectorWrapper):
         self, env: gym.vector.VectorEnv, undo: UndoMap, observation_space: gym.Space | None = None
     ) -> None:
         super().__init__(env)
-        self.undo = undo
+        self.undo, self._running = undo, undo.start()
+        self._undone = np.zeros((env.num_envs, undo.source.size))
+        self._restarting = np.zeros(env.num_envs, dtype=bool)
         self.single_observation_space, self.single_action_space = source_spaces(
             undo, env.single_observation_space, env.single_action_space, observation_space
         )
@@ -61,20 +64,34 @@ class VectorUndoDistortion(gym.vector.VectorWrapper):
     def reset(
         self, *, seed: int | list[int] | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
+        # Read first, since Gymnasium takes the mask out of the options.
+        lanes = (options or {}).get("reset_mask", np.ones(self.num_envs, dtype=bool))
         first: tuple[Any, dict[str, Any]] = super().reset(seed=seed, options=options)
-        return self.undo(first[0]), first[1]
+        # The other lanes show their latest observation again, which the map has already had.
+        fresh = self.undo.start()
+        self._undone[lanes] = fresh.observation(self.undo.target.flatten(first[0]))[lanes]
+        if self.undo.program.size and fresh.memory is not None and self._running.memory is not None:
+            fresh.memory[~lanes] = self._running.memory[~lanes]
+        self._running, self._restarting[lanes] = fresh, False
+        return self.undo.source.unflatten(self._undone), first[1]
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        if self.undo.action_map is not None:
-            actions = map_actions(self.undo.action_map, actions, self.single_action_space)
-        step: tuple[Any, ...] = self.env.step(actions)
+        running = self._running
+        step: tuple[Any, ...] = self.env.step(
+            sent_actions(running, actions, self.single_action_space)
+        )
         observations, rewards, terminated, truncated, info = step
+        ended = np.logical_or(terminated, truncated)
         if "final_obs" in info:
             # With same-step autoreset, an episode's last observation travels in the info.
             info = {**info, "final_obs": info["final_obs"].copy()}
             for lane in np.flatnonzero(info["_final_obs"]):
-                info["final_obs"][lane] = self.undo(info["final_obs"][lane])
-        return self.undo(observations), rewards, terminated, truncated, info
+                info["final_obs"][lane] = running.branch(lane)(info["final_obs"][lane])
+        mode = AutoresetMode(self.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        running.restart(ended if mode is AutoresetMode.SAME_STEP else self._restarting)
+        self._restarting = ended & (mode is AutoresetMode.NEXT_STEP)
+        self._undone = np.array(running.observation(self.undo.target.flatten(observations)))
+        return self.undo.source.unflatten(self._undone), rewards, terminated, truncated, info
 
 
 def source_spaces(
@@ -87,6 +104,5 @@ def source_spaces(
         shapes = {field.path: field.shape for field in observation_layout(space).fields}
         if any(shapes.get(field.path) != field.shape for field in layout.fields):
             raise InputError(f"The map {verb} {widest_space(layout)}, but {other} {space}.")
-    if undo.action_map is not None:
-        actions = mapped_action_space(actions, undo.action_map.inverse())
+    actions = chosen_action_space(actions, undo)
     return widest_space(undo.source) if declared is None else declared, actions

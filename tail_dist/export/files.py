@@ -19,6 +19,7 @@ class Export:
         self.notes: list[str] = []
         self._files = {"undo.py": numpy_code(undo).encode()}
         functions = "undo(observation)" + (" and action(chosen)" if undo.action_map else "")
+        functions = "start(), for each episode" if undo.has_memory else functions
         self._about = {"undo.py": f"the map for NumPy alone: {functions}"}
         try:
             with needs_extra("onnx", "Exporting to ONNX"):
@@ -28,8 +29,8 @@ class Export:
             return
         self._undo = onnx_maps.in_float32(undo) if float32 else undo
         self._add_graph("undo.onnx", "the map", onnx_maps.map_onnx(self._undo))
-        if undo.action_map is not None:
-            graph = onnx_maps.action_map_onnx(undo.action_map)
+        if undo.takes_actions:
+            graph = onnx_maps.action_map_onnx(self._undo)
             self._add_graph("action.onnx", "the map for actions", graph)
 
     def add_policies(self, policies: Sequence[Policy]) -> None:

@@ -22,10 +22,16 @@ class Graph:
             ir_version=7,
         )
         self._graph = self._model.graph
+        self._states = 0
 
     def input(self, name: str, dtype: Any, shape: Sequence[int | str]) -> str:
         self._graph.input.append(helper.make_tensor_value_info(name, _element(dtype), shape))
         return name
+
+    def state(self, dtype: Any, shape: Sequence[int | str]) -> str:
+        """The next of the inputs `state_0`, `state_1`…, each of which has an output `next_…`."""
+        self._states += 1
+        return self.input(f"state_{self._states - 1}", dtype, shape)
 
     def output(self, name: str, value: str, dtype: Any, shape: Sequence[int | str]) -> None:
         self._graph.node.append(helper.make_node("Identity", [value], [name]))

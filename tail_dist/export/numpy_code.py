@@ -1,91 +1,114 @@
 """A map as a Python file that needs only NumPy."""
 
-import inspect
+from collections.abc import Iterable
 
 import numpy as np
 
 from tail_dist.episodes import Field, ObservationLayout
-from tail_dist.maps import ActionMap, AffineMap, ChannelMap, FrameMap, Transform, UndoMap
-from tail_dist.maps.frames import restore
+from tail_dist.export.numpy_steps import NumpySteps
+from tail_dist.maps import UndoMap, operations_of
+from tail_dist.maps.echoes import recognise_echoes
 from tail_dist.policies.matching import nested, spans
+
+OBSERVING = '"""One observation of the target, or a batch -> the same as the source shows it."""'
+ACTING = '"""The policy\'s action, or a batch -> what to send to the target."""'
 
 
 def numpy_code(undo: UndoMap) -> str:
-    """Defines `undo(observation)` and, if the map has an action map, `action(chosen)`."""
-    constants, steps = _transform(undo.transform, undo)
-    lines = [
-        '"""An undo map, exported by tail-dist."""',
-        "",
-        "import numpy as np",
-        "",
-        *constants,
-        "",
-        "",
-        "def undo(observation):",
-        '    """One observation of the target, or a batch -> the same as the source shows it."""',
-        *(f"    {line}" for line in [*_flatten(undo.target), *steps, *_unflatten(undo.source)]),
-    ]
-    if undo.action_map is not None:
-        lines += ["", "", *_action(undo.action_map)]
-    return "\n".join([*lines, ""])
+    """Defines `undo(observation)` and, if the map has an action map, `action(chosen)`.
+
+    A map with memory defines `start()` instead, which gives one episode's running map.
+    """
+    steps = NumpySteps(undo)
+    definitions = _with_memory(undo, steps) if undo.has_memory else _without_memory(undo, steps)
+    imports = ["from collections import deque", ""] * (recognise_echoes in steps.functions)
+    head = ['"""An undo map, exported by tail-dist."""', "", *imports, "import numpy as np", ""]
+    blocks = [[*head, *steps.constants], *([own] for own in steps.functions.values()), *definitions]
+    return "\n\n\n".join("\n".join(block) for block in blocks) + "\n"
 
 
-def _transform(transform: Transform, undo: UndoMap) -> tuple[list[str], list[str]]:
-    """The constants, and the lines that take x to y."""
-    if isinstance(transform, FrameMap):
-        steps = ["y = restore(x.reshape(-1, x.shape[-1]), PLAN).reshape(*x.shape[:-1], -1)"]
-        return _frame_plan(transform), steps
-    if isinstance(transform, ChannelMap):
-        return _channel_table(transform, undo), ["y = x[..., INDEX] * SCALE + OFFSET"]
-    if isinstance(transform, AffineMap):
-        return _affine(transform, ""), ["y = x @ WEIGHT.T + BIAS"]
-    constants, steps = _affine(transform.skip, ""), ["y = x @ WEIGHT.T + BIAS"]
-    for number, layer in enumerate(transform.layers, start=1):
-        constants += _affine(layer, f"_{number}")
-        applied = f"x @ WEIGHT_{number}.T + BIAS_{number}"
-        is_last = number == len(transform.layers)
-        steps.append(f"y = y + {applied}" if is_last else f"x = np.tanh({applied})")
-    return constants, steps
-
-
-def _frame_plan(transform: FrameMap) -> list[str]:
-    entries = [
-        f"    {name!r}: np.array({values.tolist()}, {values.dtype.name!r}),"
-        for name, values in transform.plan.items()
-    ]
-    return ["PLAN = {", *entries, "}", "", "", inspect.getsource(restore).rstrip()]
-
-
-def _channel_table(transform: ChannelMap, undo: UndoMap) -> list[str]:
-    source_names = undo.source.names
-    # Names that both sides share are one side's, and say nothing of where a channel now lies.
-    target_names = None if undo.target.names == source_names else undo.target.names
-
-    def label(names: tuple[str, ...] | None, channel: int) -> str:
-        # repr keeps a name on its line, whatever it holds.
-        return repr(names[channel]) if names else f"channel {channel}"
-
-    rows = zip(
-        *(one.tolist() for one in (transform.index, transform.scale, transform.offset)), strict=True
+def _without_memory(undo: UndoMap, steps: NumpySteps) -> list[list[str]]:
+    observing, acting = (
+        steps.lines(operations_of(own)) for own in (undo.transform, undo.action_map)
     )
-    lines = [
-        "# For each of the source's channels: the target's channel, a scale and an offset.",
-        "CHANNELS = [",
+    noting = []
+    if undo.writes_echoes:
+        echoes = steps.constant("ECHOES", undo.echo_tables)
+        steps.constants.append(f"latest = deque(maxlen={len(undo.echo_tables)})")
+        call = f"{steps.copied(recognise_echoes)}(shown, x, {echoes}, latest)"
+        observing = ["shown = x", *observing, f"x = {call}"]
+        noting = [f"latest.appendleft(({_features(undo, 'chosen')}, {_features(undo, 'sent')}))"]
+    body = [OBSERVING, *_flatten(undo.target), *observing, *_unflatten(undo.source)]
+    definitions = [_block("def undo(observation):", body)]
+    if undo.action_map is not None:
+        body = [ACTING, *_sending(undo, acting, "-1"), *noting, "return sent"]
+        definitions.append(_block("def action(chosen):", body))
+    return definitions
+
+
+def _with_memory(undo: UndoMap, steps: NumpySteps) -> list[list[str]]:
+    program = undo.program
+    in_turn = 'raise RuntimeError("Call action(chosen) after each observation, or start() anew.")'
+    observing = [
+        OBSERVING,
+        *_flatten(undo.target),
+        *(_block("if self.awaits_action:", [in_turn]) if undo.takes_actions else []),
+        *_block(
+            "if self.memory is None:", [f"self.memory = np.zeros((*x.shape[:-1], {program.size}))"]
+        ),
+        "memory, self.awaits_action = self.memory, True",
+        *steps.lines(program.observing),
+        *_unflatten(undo.source),
     ]
-    for channel, (index, scale, offset) in enumerate(rows):
-        origin = (
-            f"from the target's {label(target_names, index)}" if scale else "which the target lacks"
-        )
-        note = "" if transform.untouched[channel] else f", {origin}"
-        lines.append(
-            f"    ({index}, {scale!r}, {offset!r}),  # {label(source_names, channel)}{note}"
-        )
-    return [*lines, "]", "INDEX, SCALE, OFFSET = map(np.array, zip(*CHANNELS))"]
+    acting = [ACTING, "return chosen"]
+    if undo.takes_actions:
+        acting[1:] = ["memory, self.awaits_action = self.memory, False"]
+        acting += _sending(undo, steps.lines(program.acting), "*memory.shape[:-1]")
+        if program.noting is not None:
+            features = f"x = {_features(undo, 'chosen')}.reshape(*memory.shape[:-1], -1)"
+            acting += [features, *steps.lines([program.noting])]
+        acting.append("return sent")
+    members = [
+        '"""One episode, or one a row of a batch. Give it each observation and action, in turn."""',
+        "",
+        "memory, awaits_action = None, False",
+        "",
+        *_block("def __call__(self, observation):", observing),
+        "",
+        *_block("def action(self, chosen):", acting),
+    ]
+    refusal = (
+        'raise RuntimeError("This map has memory. Take `episode = start()` for each episode.")'
+    )
+    return [
+        _block("class RunningMap:", members),
+        _block("def start():", ['"""The map for one episode."""', "return RunningMap()"]),
+        _block("def undo(observation):", [refusal]),
+    ]
 
 
-def _affine(affine: AffineMap, suffix: str) -> list[str]:
-    rows = [f"    {row}," for row in affine.weight.tolist()]
-    return [f"WEIGHT{suffix} = np.array([", *rows, "])", f"BIAS{suffix} = {_array(affine.bias)}"]
+def _sending(undo: UndoMap, lines: list[str], batch: str) -> list[str]:
+    """The lines that take `chosen` to `sent`."""
+    if undo.action_space.is_discrete:
+        return ["x = chosen = np.asarray(chosen)", *lines, "sent = x"]
+    return [
+        "chosen = np.asarray(chosen)",
+        f"x = chosen.reshape({batch}, {undo.action_space.size})",
+        *lines,
+        'dtype = chosen.dtype if chosen.dtype.kind == "f" else float',
+        "sent = x.reshape(chosen.shape).astype(dtype)",
+    ]
+
+
+def _features(undo: UndoMap, actions: str) -> str:
+    space = undo.action_space
+    if space.is_discrete:
+        return f"np.eye({space.size})[{actions} - {space.start}]"
+    return f"{actions}.reshape(-1, {space.size}).astype(float)"
+
+
+def _block(head: str, lines: Iterable[str]) -> list[str]:
+    return [head, *(f"    {line}" if line else "" for line in lines)]
 
 
 def _flatten(layout: ObservationLayout) -> list[str]:
@@ -105,9 +128,9 @@ def _flatten(layout: ObservationLayout) -> list[str]:
 def _unflatten(layout: ObservationLayout) -> list[str]:
     parts = {}
     for field, span in spans(layout):
-        values = f"y[..., {span.start}:{span.stop}]" if layout.is_dict else "y"
+        values = f"x[..., {span.start}:{span.stop}]" if layout.is_dict else "x"
         if len(field.shape) != 1:
-            values += f".reshape(y.shape[:-1] + {field.shape})"
+            values += f".reshape(x.shape[:-1] + {field.shape})"
         if np.dtype(field.dtype).kind != "f":
             limits = None if field.dtype == "bool" else np.iinfo(field.dtype)
             values = f"np.rint({values}).clip{(limits.min, limits.max) if limits else (0, 1)}"
@@ -124,24 +147,3 @@ def _entries(tree: dict[str, object]) -> list[str]:
         else:
             lines.append(f"{key!r}: {value},")
     return [f"    {line}" for line in lines]
-
-
-def _action(action_map: ActionMap) -> list[str]:
-    lines = [
-        "def action(chosen):",
-        '    """The policy\'s action, or a batch -> what to send to the target."""',
-    ]
-    if action_map.sign is None or action_map.offset is None:
-        position = f"np.asarray(chosen) - {action_map.start}" if action_map.start else "chosen"
-        return [*lines, f"    return {_array(action_map.index)}[{position}]"]
-    return [
-        *lines,
-        "    chosen = np.asarray(chosen)",
-        f"    sent = chosen.reshape(-1, {len(action_map.index)})[:, {action_map.index.tolist()}]",
-        f"    sent = sent * {action_map.sign.tolist()} + {action_map.offset.tolist()}",
-        "    return sent.reshape(chosen.shape).astype(chosen.dtype)",
-    ]
-
-
-def _array(values: np.ndarray) -> str:
-    return f"np.array({values.tolist()})"

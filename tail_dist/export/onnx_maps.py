@@ -5,17 +5,61 @@ from dataclasses import replace
 import numpy as np
 
 from tail_dist.episodes import Field
-from tail_dist.export.frames import restored_frames
 from tail_dist.export.graph import Graph
-from tail_dist.maps import ActionMap, AffineMap, ChannelMap, FrameMap, Transform, UndoMap
+from tail_dist.export.onnx_steps import OnnxSteps
+from tail_dist.maps import UndoMap
 from tail_dist.policies.matching import spans
 from tail_dist.policies.probing import as_dtype
+
+
+class MapGraph:
+    """A map's parts in a graph. Its memory, if it has any, is the graph's first state."""
+
+    def __init__(self, graph: Graph, undo: UndoMap, batch: int | str) -> None:
+        self._graph, self._undo, self._batch = graph, undo, batch
+        self._steps = OnnxSteps(graph, precision(undo), undo.program.size)
+
+    def undone(self) -> str:
+        """Declare the target's observation as inputs, and give the source's channels (N, size)."""
+        graph, parts = self._graph, []
+        for field in self._undo.target.fields:
+            values = graph.input(input_name(field), field.dtype, (self._batch, *field.shape))
+            parts.append(graph.reshape(graph.cast(values, self._steps.dtype), (-1, field.size)))
+        self.take_memory()
+        return self._steps.run(self._undo.program.observing, graph("Concat", *parts, axis=1))
+
+    def sent(self, chosen: str) -> str:
+        """(N, size) float32 or (N,) int64 -> the same."""
+        graph, steps, program = self._graph, self._steps, self._undo.program
+        if not self._undo.takes_actions:
+            return chosen
+        space = self._undo.action_space
+        if space.is_discrete:
+            position = graph("Sub", chosen, np.array(space.start, np.int64))
+            features = graph("Gather", np.eye(space.size, dtype=steps.dtype), position)
+            sent = steps.run(program.acting, chosen)
+        else:
+            features = graph.cast(chosen, steps.dtype)
+            sent = graph.cast(steps.run(program.acting, features), "float32")
+        if program.noting is not None:
+            steps.run([program.noting], features)
+        return sent
+
+    def take_memory(self) -> None:
+        if size := self._undo.program.size:
+            self._steps.memory = self._graph.state(self._steps.dtype, (self._batch, size))
+
+    def give_memory(self) -> None:
+        if size := self._undo.program.size:
+            steps = self._steps
+            self._graph.output("next_state_0", steps.memory, steps.dtype, (self._batch, size))
 
 
 def map_onnx(undo: UndoMap) -> bytes:
     """A batch of the target's observations -> the source's, each in its space's shape and dtype."""
     graph = Graph()
-    channels = undone(graph, undo, "batch")
+    parts = MapGraph(graph, undo, "batch")
+    channels = parts.undone()
     for field, span in spans(undo.source):
         values = graph.columns(channels, range(span.start, span.stop)) if field.path else channels
         values = graph.reshape(
@@ -23,16 +67,19 @@ def map_onnx(undo: UndoMap) -> bytes:
         )
         name = ".".join(("undone", *field.path))
         graph.output(name, values, field.dtype, ("batch", *field.shape))
+    parts.give_memory()
     return graph.content()
 
 
-def action_map_onnx(action_map: ActionMap) -> bytes:
+def action_map_onnx(undo: UndoMap) -> bytes:
     """A batch of the policy's actions -> those to send to the target."""
-    graph = Graph()
-    is_discrete = action_map.sign is None
-    dtype, shape = ("int64", ()) if is_discrete else ("float32", (len(action_map.index),))
+    graph, space = Graph(), undo.action_space
+    parts = MapGraph(graph, undo, "batch")
+    dtype, shape = ("int64", ()) if space.is_discrete else ("float32", (space.size,))
     action = graph.input("action", dtype, ("batch", *shape))
-    graph.output("sent", mapped_action(graph, action, action_map), dtype, ("batch", *shape))
+    parts.take_memory()
+    graph.output("sent", parts.sent(action), dtype, ("batch", *shape))
+    parts.give_memory()
     return graph.content()
 
 
@@ -51,46 +98,9 @@ def input_name(field: Field) -> str:
     return ".".join(("observation", *field.path))
 
 
-def undone(graph: Graph, undo: UndoMap, batch: int | str) -> str:
-    """Declare the target's observation as inputs, and give the source's channels (N, size)."""
-    dtype, parts = precision(undo), []
-    for field in undo.target.fields:
-        values = graph.input(input_name(field), field.dtype, (batch, *field.shape))
-        parts.append(graph.reshape(graph.cast(values, dtype), (-1, field.size)))
-    return _transformed(graph, graph("Concat", *parts, axis=1), undo.transform, dtype)
-
-
-def mapped_action(graph: Graph, action: str, action_map: ActionMap) -> str:
-    if action_map.sign is None or action_map.offset is None:
-        position = graph("Sub", action, np.array(action_map.start, np.int64))
-        return graph("Gather", action_map.index.astype(np.int64), position)
-    signed = graph(
-        "Mul", graph.columns(action, action_map.index), action_map.sign.astype("float32")
-    )
-    return graph("Add", signed, action_map.offset.astype("float32"))
-
-
 def cast(graph: Graph, values: str, dtype: str, current: str) -> str:
     """As `ObservationLayout.unflatten` casts: integers are rounded and kept in their range."""
     if np.dtype(dtype).kind != "f":
         limits = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         values = graph.clip(graph("Round", values), *(np.array(one, current) for one in limits))
     return graph.cast(values, dtype)
-
-
-def _transformed(graph: Graph, channels: str, transform: Transform, dtype: str) -> str:
-    if isinstance(transform, FrameMap):
-        return graph.cast(restored_frames(graph, channels, transform), dtype)
-    if isinstance(transform, ChannelMap):
-        scaled = graph(
-            "Mul", graph.columns(channels, transform.index), transform.scale.astype(dtype)
-        )
-        return graph("Add", scaled, transform.offset.astype(dtype))
-    if isinstance(transform, AffineMap):
-        mixed = graph("MatMul", channels, transform.weight.T.astype(dtype))
-        return graph("Add", mixed, transform.bias.astype(dtype))
-    hidden = channels
-    for layer in transform.layers[:-1]:
-        hidden = graph("Tanh", _transformed(graph, hidden, layer, dtype))
-    skipped = _transformed(graph, channels, transform.skip, dtype)
-    return graph("Add", skipped, _transformed(graph, hidden, transform.layers[-1], dtype))

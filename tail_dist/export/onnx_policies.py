@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import onnx
 
 from tail_dist.errors import InputError
 from tail_dist.export.graph import Graph
-from tail_dist.export.onnx_maps import input_name, mapped_action, precision, undone
+from tail_dist.export.onnx_maps import MapGraph, input_name, precision
 from tail_dist.maps import UndoMap
 from tail_dist.policies.adapted import AdaptedPolicy
 from tail_dist.policies.blame import blamed
@@ -29,11 +30,13 @@ _TRIAL_STEPS = 16
 def adapted_onnx(undo: UndoMap, policy: Policy) -> bytes:
     """The graph takes the deterministic action. It is run against the policy before it is given.
 
-    A recurrent policy has further inputs `state_0`…, zero at an episode's start, and outputs
-    `next_state_0`….
+    A map with memory and a recurrent policy have further inputs `state_0`…, zero at an episode's
+    start, and outputs `next_state_0`….
     """
     network: Any = getattr(policy, "network", None)
-    batch = 1 if isinstance(network, RowByRow) else "batch"
+    if _undoes_sent_echoes(undo):
+        undo = replace(undo, echoes=())
+    batch = 1 if isinstance(network, RowByRow) or undo.program.size else "batch"
     network = network.network if isinstance(network, RowByRow) else network
     if isinstance(network, CopyPerEpisode):
         raise InputError("The policy keeps its state inside, which an ONNX graph cannot do.")
@@ -42,7 +45,8 @@ def adapted_onnx(undo: UndoMap, policy: Policy) -> bytes:
         raise InputError("The policy runs Python code, which an ONNX graph cannot hold.")
 
     graph, dtype = Graph(), precision(undo)
-    channels = undone(graph, undo, batch)
+    parts = MapGraph(graph, undo, batch)
+    channels = parts.undone()
     for step in policy.filters:
         channels = _filtered(graph, channels, step, dtype)
     width = network(mild_trial(undo.source.size, 1), None, None)[0].shape[1]
@@ -56,13 +60,36 @@ def adapted_onnx(undo: UndoMap, policy: Policy) -> bytes:
             converted = _from_torch(network, undo.source.size, batch)
             outputs, states = _inlined(graph, channels, converted, width)
         action, action_dtype, shape = _action(graph, outputs, policy.head)
-        if undo.action_map is not None:
-            action = mapped_action(graph, action, undo.action_map)
-        graph.output("action", action, action_dtype, (batch, *shape))
-        for number, (value, zeros) in enumerate(states):
-            graph.output(f"next_state_{number}", value, zeros.dtype, zeros.shape)
-        _check(graph.content(), AdaptedPolicy(policy, undo), [zeros for _, zeros in states], batch)
+        graph.output("action", parts.sent(action), action_dtype, (batch, *shape))
+        parts.give_memory()
+        start = [np.zeros((1, undo.program.size), dtype)] if undo.program.size else []
+        for value, zeros in states:
+            graph.output(f"next_state_{len(start)}", value, zeros.dtype, zeros.shape)
+            start.append(zeros)
+        _check(graph.content(), AdaptedPolicy(policy, undo), start, batch)
     return graph.content()
+
+
+def _undoes_sent_echoes(undo: UndoMap) -> bool:
+    """Whether the transform alone turns the sent action, fed back, into the chosen one.
+
+    A loop round this graph has no other action to feed back, so it then needs no state.
+    """
+    if undo.has_memory or not undo.writes_echoes:
+        return False
+    actions = undo.action_space.sample(np.random.default_rng(0), _TRIAL_STEPS)
+    # The last row is an episode's start.
+    chosen, sent = (
+        np.pad(undo.action_features(own), ((0, 1), (0, 0)))
+        for own in (actions, undo.start().action(actions))
+    )
+    for table in undo.echo_tables:
+        shown = np.zeros((len(sent), undo.target.size))
+        shown[:, table["shown"]] = sent[:, table["action"]] * table["scale"] + table["offset"]
+        echoed = chosen[:, table["action"]] * table["scale"] + table["offset"]
+        if not np.allclose(undo.transform(shown)[:, table["channel"]], echoed, atol=1e-5):
+            return False
+    return True
 
 
 def _filtered(graph: Graph, channels: str, step: Filter, dtype: str) -> str:
@@ -97,8 +124,8 @@ def _inlined(
     for own in network.inputs:
         values = graph.columns(channels, range(own.channels.start, own.channels.stop))
         fed[own.name] = graph.reshape(graph.cast(values, own.dtype), own.shape)
-    for number, (name, zeros) in enumerate(network.start.items()):
-        fed[name] = graph.input(f"state_{number}", zeros.dtype, zeros.shape)
+    for name, zeros in network.start.items():
+        fed[name] = graph.state(zeros.dtype, zeros.shape)
     given = graph.inline(onnx.load_model_from_string(network.content), fed)
     outputs, *after = (given[name] for name in network.outputs)
     outputs = graph.reshape(graph.cast(outputs, "float32"), (-1, width))

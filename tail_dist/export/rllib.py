@@ -1,6 +1,5 @@
 """An undo map in RLlib, as connectors."""
 
-from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
@@ -10,9 +9,14 @@ from ray.rllib.connectors.env_to_module.observation_preprocessor import (
     SingleAgentObservationPreprocessor,
 )
 from ray.rllib.core.columns import Columns
+from ray.rllib.utils.spaces.space_utils import normalize_action, unsquash_action
 
-from tail_dist.envs.spaces import map_actions, widest_space
-from tail_dist.maps import UndoMap
+from tail_dist.envs.spaces import chosen_action_space, sent_actions, widest_space
+from tail_dist.errors import InputError
+from tail_dist.maps import RunningMap, UndoMap
+
+MEMORY, ACTED = "tail_dist_memory", "tail_dist_acted_at"
+"""Keys of an episode's `custom_data`, through which the two connectors share the map's memory."""
 
 
 class UndoObservations(SingleAgentObservationPreprocessor):
@@ -28,7 +32,14 @@ class UndoObservations(SingleAgentObservationPreprocessor):
         return widest_space(self.undo.source)
 
     def preprocess(self, observation: Any, episode: Any) -> Any:
-        return self.undo(observation)
+        undo, data = self.undo, episode.custom_data
+        if not undo.program.size:
+            return undo(observation)
+        if episode.t == 0:
+            data[MEMORY] = np.zeros(undo.program.size)
+        elif undo.takes_actions and data.get(ACTED) != episode.t - 1:
+            raise InputError("This map must see the actions too. Add the connector UndoActions.")
+        return RunningMap(undo, data[MEMORY])(observation)
 
 
 class UndoActions(ConnectorV2):
@@ -38,17 +49,23 @@ class UndoActions(ConnectorV2):
         self.undo, self.normalize_actions = undo, normalize_actions
         super().__init__()
 
-    def __call__(self, *, batch: dict[str, Any], **_others: Any) -> dict[str, Any]:
-        action_map = self.undo.action_map
-        if action_map is None:
+    def __call__(self, *, batch: dict[str, Any], episodes: Any, **_others: Any) -> dict[str, Any]:
+        if not self.undo.takes_actions:
             return batch
-        space = self.input_action_space
-        if self.normalize_actions and isinstance(space, gym.spaces.Box) and space.is_bounded():
-            # RLlib stretches [-1, 1] to the bounds after this, so the middle is still at 0.
-            action_map = replace(action_map, offset=np.zeros(len(action_map.index)))
-        self.foreach_batch_item_change_in_place(
-            batch,
-            Columns.ACTIONS,
-            lambda action, *_ids: map_actions(action_map, action, space),
-        )
+        target = self.input_action_space
+        source = chosen_action_space(target, self.undo)
+        by_id = {episode.id_: episode for episode in episodes}
+
+        def sent(action: Any, episode_id: str | None, *_ids: Any) -> Any:
+            running = self.undo.start()
+            # RLlib also acts for an episode that is yet to be reset, and drops that action.
+            if self.undo.program.size and MEMORY in (data := by_id[episode_id].custom_data):
+                running, data[ACTED] = RunningMap(self.undo, data[MEMORY]), by_id[episode_id].t
+            if not self.normalize_actions:
+                return sent_actions(running, action, source)
+            # The map works in the environment's units, to which RLlib stretches [-1, 1] later.
+            chosen = unsquash_action(action, source)
+            return normalize_action(sent_actions(running, chosen, source), target)
+
+        self.foreach_batch_item_change_in_place(batch, Columns.ACTIONS, sent)
         return batch

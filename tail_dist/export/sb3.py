@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 
-from tail_dist.envs.spaces import map_actions
+from tail_dist.envs.spaces import sent_actions
 from tail_dist.envs.undo import source_spaces
 from tail_dist.maps import UndoMap
 
@@ -22,19 +22,21 @@ class VecUndoDistortion(VecEnvWrapper):
     ) -> None:
         spaces = source_spaces(undo, venv.observation_space, venv.action_space, observation_space)
         super().__init__(venv, *spaces)
-        self.undo = undo
+        self.undo, self._running = undo, undo.start()
 
     def reset(self) -> Any:
-        return self.undo(self.venv.reset())
+        self._running = self.undo.start()
+        return self._running(self.venv.reset())
 
     def step_async(self, actions: np.ndarray) -> None:
-        if self.undo.action_map is not None:
-            actions = map_actions(self.undo.action_map, actions, self.action_space)
-        self.venv.step_async(actions)
+        self.venv.step_async(sent_actions(self._running, actions, self.action_space))
 
     def step_wait(self) -> Any:
         observations, rewards, dones, infos = self.venv.step_wait()
-        for info in infos:
+        for lane, info in enumerate(infos):
             if "terminal_observation" in info:
-                info["terminal_observation"] = self.undo(info["terminal_observation"])
-        return self.undo(observations), rewards, dones, infos
+                info["terminal_observation"] = self._running.branch(lane)(
+                    info["terminal_observation"]
+                )
+        self._running.restart(np.flatnonzero(dones))
+        return self._running(observations), rewards, dones, infos

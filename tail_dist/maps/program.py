@@ -32,14 +32,25 @@ class Tap:
         return self.start + len(self.index) - self.outputs
 
     def __call__(self, x: np.ndarray, memory: np.ndarray) -> np.ndarray:
-        joined = np.concatenate([np.ones((*x.shape[:-1], 1)), x, memory], axis=-1)
-        picked = joined.take(self.index, axis=-1)
-        if self.flag:
-            picked = np.where(
-                joined[..., self.flag, None], picked, joined.take(self.first, axis=-1)
-            )
-        memory[..., self.start : self.stop] = picked[..., self.outputs :]
-        return picked[..., : self.outputs]
+        return tap(x, memory, self.index, self.first, self.flag, self.outputs, self.start)
+
+
+def tap(
+    x: np.ndarray,
+    memory: np.ndarray,
+    index: np.ndarray,
+    first: np.ndarray,
+    flag: int,
+    outputs: int,
+    start: int,
+) -> np.ndarray:
+    """Read and write an episode's memory. The NumPy export copies this code."""
+    joined = np.concatenate([np.ones((*x.shape[:-1], 1)), x, memory], axis=-1)
+    picked = joined.take(index, axis=-1)
+    if flag:
+        picked = np.where(joined[..., flag, None], picked, joined.take(first, axis=-1))
+    memory[..., start : start + len(index) - outputs] = picked[..., outputs:]
+    return picked[..., :outputs]
 
 
 Step = Operation | Tap

@@ -15,9 +15,7 @@ from tail_dist.maps.operations import (
     NEEDS_AN_EPISODE,
     ActionMap,
     AffineMap,
-    Chain,
     Clip,
-    Operation,
     Recall,
     Transform,
     operations_of,
@@ -33,7 +31,7 @@ class UndoMap:
     transform: Transform
     source: ObservationLayout
     target: ObservationLayout
-    action_map: Operation | Chain | None = None
+    action_map: ActionMap | Transform | None = None
     echoes: Sequence[Echo] = ()
     """Behind an action map, the policy's own action is written into these, after `transform`.
     So a filter or network must take past actions from `Recall.actions`, and not from them."""
@@ -177,7 +175,7 @@ class UndoMap:
 
     @cached_property
     def _action_inverse(self) -> ActionMap | AffineMap | None:
-        """But for its clips, a chain for Box actions is sent = A @ chosen + b(memory). Gives A⁻¹."""
+        """A⁻¹, where a chain for Box actions without its clips sends A @ chosen + b(memory)."""
         space = self.action_space
         if space.is_discrete:
             sent = self.start().action(space.start + np.arange(space.size))

@@ -139,7 +139,7 @@ class StoredLedger(Ledger):
             return True
         policy = self._policies[drive.policy] if isinstance(drive.policy, int) else drive.policy
         spec, state, agreed = self._spaces[1], None, 0
-        running = drive.undo and drive.undo.start()
+        running = None if drive.undo is None else drive.undo.start()
         for shown, sent in zip(episode.observations, episode.actions, strict=False):
             seen = running.observation(shown) if running else shown
             (action,), state = policy.act(np.asarray(seen, dtype=np.float64)[None], state)

@@ -155,7 +155,7 @@ class _Lane:
         self.runner, self.env, self.request = runner, env, request
         self.rng = np.random.default_rng([request.seed, runner.role])
         undo = request.behaviour.undo if isinstance(request.behaviour, Drive) else None
-        self.running = undo and undo.start()
+        self.running = None if undo is None else undo.start()
         self.actions: list[np.ndarray] = []
         self.rewards: list[float] = []
         self.terminated = self.truncated = False

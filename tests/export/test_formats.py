@@ -103,8 +103,9 @@ def test_a_float64_target_keeps_its_precision_unless_asked():
 @pytest.mark.parametrize(("action_map", "spec"), [(RELABELLED, CHOICE), (REWIRED, TORQUE)])
 def test_exported_action_maps_agree_with_the_map(action_map, spec):
     actions = spec.sample(RNG, 20).astype("int64" if spec.is_discrete else "float32")
-    assert_same(run(action_map_onnx(action_map), actions), action_map(actions))
-    action = executed(UndoMap(TRANSFORMS["channel"], VECTOR, VECTOR, action_map))["action"]
+    undo = UndoMap(TRANSFORMS["channel"], VECTOR, VECTOR, action_map)
+    assert_same(run(action_map_onnx(undo), actions), action_map(actions))
+    action = executed(undo)["action"]
     for chosen in (actions, actions[0]):
         assert_same([action(chosen)], action_map(chosen))
 

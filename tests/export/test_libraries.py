@@ -1,5 +1,7 @@
 """Behind the true map, each library must go through the source's own episode."""
 
+from dataclasses import replace
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -11,6 +13,9 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 from tail_dist.envs.distortions import distort, truth
 from tail_dist.export.rllib import UndoActions, UndoObservations
 from tail_dist.export.sb3 import VecUndoDistortion
+from tail_dist.envs import UndoDistortion
+from tail_dist.errors import InputError
+from tests.chains import BOX, MAPS, Noise
 
 TASKS = {
     "discrete": (lambda: gym.make("CartPole-v1"), {"order": [1, 0]}),
@@ -76,3 +81,32 @@ def test_the_rllib_connectors(task, normalize):
     expected, found = (one.sample(num_episodes=1, explore=False)[0] for one in (source, target))
     np.testing.assert_allclose(found.get_rewards(), expected.get_rewards(), atol=1e-3)
     np.testing.assert_allclose(found.get_observations(), expected.get_observations(), atol=1e-2)
+
+
+@pytest.mark.usefixtures("ray_cluster")
+def test_the_rllib_connectors_keep_a_memory_for_each_episode():
+    undo = replace(MAPS["actions"], actions=BOX)
+
+    def episodes(make, to_module, to_env, weights=None):
+        config = (
+            PPOConfig()
+            .environment(lambda config: make(Noise(0)))
+            .env_runners(
+                num_envs_per_env_runner=2,
+                env_to_module_connector=lambda *_: to_module,
+                module_to_env_connector=lambda *_: to_env,
+            )
+            .debugging(seed=0)
+        )
+        runner = SingleAgentEnvRunner(config=config)
+        if weights is not None:
+            runner.module.set_state(weights)
+        # Samples of four steps cut episodes in the middle.
+        parts = [own for _ in range(4) for own in runner.sample(num_timesteps=4, explore=False)]
+        return np.concatenate([own.get_observations() for own in parts]), runner.module.get_state()
+
+    expected, weights = episodes(lambda env: UndoDistortion(env, undo), [], [])
+    found, _ = episodes(lambda env: env, [UndoObservations(undo)], [UndoActions(undo)], weights)
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+    with pytest.raises(InputError, match="UndoActions"):
+        episodes(lambda env: env, [UndoObservations(undo)], [])

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from tail_dist.maps.findings import Findings
-from tail_dist.maps.frames import FrameMap
 from tail_dist.maps.operations import AffineMap, ChannelMap, NeuralMap
 from tail_dist.maps.undo import UndoMap
 
@@ -74,7 +73,7 @@ def source_statistics(findings: Findings, size: int) -> tuple[np.ndarray, np.nda
 def linear_part(undo: UndoMap, findings: Findings) -> tuple[AffineMap, np.ndarray]:
     """The affine map nearest to the undo map, and each channel's `Distortion.bend`."""
     transform, size = undo.transform, undo.source.size
-    assert not isinstance(transform, FrameMap)
+    assert isinstance(transform, ChannelMap | AffineMap | NeuralMap)
     if not isinstance(transform, NeuralMap):
         return transform.as_affine(), np.zeros(size)
     mean, deviation = source_statistics(findings, size)

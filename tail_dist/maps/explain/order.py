@@ -62,10 +62,10 @@ def _take_history(
 
 
 def _take_action_order(
-    order: np.ndarray, actions: ActionMap | None, labels: Labels
+    order: np.ndarray, actions: object, labels: Labels
 ) -> list[Change]:
     """Blocks in the same order as the actions: a joint order, even where some joints stay put."""
-    if actions is None or actions.sign is None:
+    if not isinstance(actions, ActionMap) or actions.sign is None:
         return []
     pattern, size = actions.index, len(actions.index)
     if (pattern == np.arange(size)).all():
@@ -160,8 +160,8 @@ def _block_change(
     return Change(kind, text, channels, {"order": pattern, "starts": starts, **details})
 
 
-def action_changes(actions: ActionMap | None) -> list[Change]:
-    if actions is None:
+def action_changes(actions: object) -> list[Change]:
+    if not isinstance(actions, ActionMap):
         return []
     order = actions.index.tolist()
     if actions.sign is None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tail_dist.maps import AffineMap, ChannelMap, FrameMap, NeuralMap, Transform
+from tail_dist.maps import AffineMap, AffineMap, ChannelMap, FrameMap, NeuralMap, Transform
 from tail_dist.methods.identify.readings import Reading
 
 UNDETERMINED = 0.2
@@ -46,7 +46,7 @@ class Estimate:
     @property
     def unfed(self) -> np.ndarray:
         """The source channels that the map holds constant."""
-        if isinstance(self.transform, NeuralMap | FrameMap):
+        if not isinstance(self.transform, ChannelMap | AffineMap):
             return np.zeros(0, dtype=int)
         return np.flatnonzero(~self.transform.as_affine().weight.any(axis=1))
 
@@ -55,7 +55,8 @@ class Estimate:
         ours, theirs = self.transform, other.transform
         if type(ours) is not type(theirs) or self.reading.key != other.reading.key:
             return False
-        if isinstance(ours, NeuralMap | FrameMap) or isinstance(theirs, NeuralMap | FrameMap):
+        linear = ChannelMap | AffineMap
+        if not (isinstance(ours, linear) and isinstance(theirs, linear)):
             return True
         if isinstance(ours, ChannelMap) and isinstance(theirs, ChannelMap):
             signs = [np.sign(each.as_affine().weight) for each in (ours, theirs)]
