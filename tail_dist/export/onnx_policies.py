@@ -194,7 +194,8 @@ def _check(
 ) -> None:
     """Tracing freezes whatever a module decides in Python, and says nothing about it."""
     session, layout = open_session(content), adapted.undo.target
-    rng, state, graph_state, same = np.random.default_rng(0), None, start, []
+    rng, graph_state, same = np.random.default_rng(0), start, []
+    state: Any = [None] if adapted.undo.program.size else None
     for size in np.geomspace(0.1, 10, _TRIAL_STEPS):
         channels = rng.normal(0, size, (1 if batch == 1 else 3, layout.size))
         channels = layout.flatten(layout.unflatten(channels))

@@ -58,9 +58,10 @@ class UndoActions(ConnectorV2):
 
         def sent(action: Any, episode_id: str | None, *_ids: Any) -> Any:
             running = self.undo.start()
-            # RLlib also acts for an episode that is yet to be reset, and drops that action.
-            if self.undo.program.size and MEMORY in (data := by_id[episode_id].custom_data):
-                running, data[ACTED] = RunningMap(self.undo, data[MEMORY]), by_id[episode_id].t
+            # RLlib also acts on an episode that has just ended, and drops that action.
+            episode = by_id.get(episode_id)
+            if episode is not None and MEMORY in (data := episode.custom_data):
+                running, data[ACTED] = RunningMap(self.undo, data[MEMORY]), episode.t
             if not self.normalize_actions:
                 return sent_actions(running, action, source)
             # The map works in the environment's units, to which RLlib stretches [-1, 1] later.

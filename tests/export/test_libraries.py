@@ -10,11 +10,11 @@ from ray.rllib.connectors.env_to_module import MeanStdFilter
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from stable_baselines3.common.vec_env import DummyVecEnv
 
+from tail_dist.envs import UndoDistortion
 from tail_dist.envs.distortions import distort, truth
+from tail_dist.errors import InputError
 from tail_dist.export.rllib import UndoActions, UndoObservations
 from tail_dist.export.sb3 import VecUndoDistortion
-from tail_dist.envs import UndoDistortion
-from tail_dist.errors import InputError
 from tests.chains import BOX, MAPS, Noise
 
 TASKS = {

@@ -1,6 +1,5 @@
 """Chains and maps with memory give the same in every export and wrapper."""
 
-import gymnasium as gym
 import numpy as np
 import onnxruntime
 import pytest
@@ -12,14 +11,12 @@ from tail_dist.export.numpy_code import numpy_code
 from tail_dist.export.onnx_maps import action_map_onnx, map_onnx
 from tail_dist.export.onnx_policies import adapted_onnx
 from tail_dist.export.sb3 import VecUndoDistortion
-from tail_dist.maps import ChannelMap
+from tail_dist.maps import ActionMap, ChannelMap
 from tail_dist.policies.adapted import AdaptedPolicy
 from tail_dist.policies.heads import Bounded, Categorical
 from tail_dist.policies.mlp import Dense, Mlp
 from tail_dist.policies.network import assemble
 from tests.chains import BOX, ECHOES, MAPS, REWIRED, Noise, affine, episode_for, follow, undo_map
-
-from tail_dist.maps import ActionMap
 
 
 def executed(undo):
@@ -36,7 +33,9 @@ def test_numpy_code(name, batch):
     for _episode in range(2):
         observe = code["start"]() if undo.has_memory else code["undo"]
         act = observe.action if undo.has_memory else code["action"]
-        for one, action, undone, sent in zip(shown, chosen, *follow(undo, shown, chosen), strict=True):
+        for one, action, undone, sent in zip(
+            shown, chosen, *follow(undo, shown, chosen), strict=True
+        ):
             np.testing.assert_allclose(observe(one), undone, atol=1e-6)
             np.testing.assert_allclose(act(action), sent, strict=True)
 
@@ -70,10 +69,14 @@ def test_the_two_graphs_hand_one_state_round(name):
     acting = undo.takes_actions and onnxruntime.InferenceSession(action_map_onnx(undo))
     state = [np.zeros((2, own.shape[1]), np.float32) for own in observing.get_inputs()[1:]]
     for one, action, undone, sent in zip(shown, chosen, *follow(undo, shown, chosen), strict=True):
-        found, *state = observing.run(None, dict(zip(["observation", "state_0"], [one, *state], strict=False)))
+        found, *state = observing.run(
+            None, dict(zip(["observation", "state_0"], [one, *state], strict=False))
+        )
         np.testing.assert_allclose(found, undone, atol=1e-5)
         if acting:
-            found, *state = acting.run(None, dict(zip(["action", "state_0"], [action, *state], strict=False)))
+            found, *state = acting.run(
+                None, dict(zip(["action", "state_0"], [action, *state], strict=False))
+            )
             np.testing.assert_allclose(found, sent, atol=1e-5)
 
 
@@ -101,7 +104,9 @@ def test_the_graph_with_the_policy_needs_no_state_where_its_own_action_is_undone
     order = ActionMap(REWIRED.index, np.ones(3), np.zeros(3))
     back = ChannelMap(np.r_[0, 1, 2, 3 + order.inverse().index], np.ones(6), np.zeros(6), 6)
     content = adapted_onnx(undo_map(back, order, echoes=ECHOES), small_policy(Bounded(BOX)))
-    assert [own.name for own in onnxruntime.InferenceSession(content).get_inputs()] == ["observation"]
+    assert [own.name for own in onnxruntime.InferenceSession(content).get_inputs()] == [
+        "observation"
+    ]
 
 
 def alone(lane, episodes):
@@ -138,7 +143,9 @@ def test_lanes_that_end_at_different_steps_keep_their_own_memory(mode):
         latest, _, ended, *_, info = env.step(np.tanh(latest[:, :3]))
         for lane, own in enumerate(seen):
             if ended[lane] and (is_sb3 or mode is AutoresetMode.SAME_STEP):
-                own.append(info[lane]["terminal_observation"] if is_sb3 else info["final_obs"][lane])
+                own.append(
+                    info[lane]["terminal_observation"] if is_sb3 else info["final_obs"][lane]
+                )
             own.append(latest[lane])
         if mode is AutoresetMode.DISABLED and ended.any():
             latest = env.reset(options={"reset_mask": ended})[0]

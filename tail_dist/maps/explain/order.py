@@ -61,9 +61,7 @@ def _take_history(
             yield Change("history", text, moved.tolist(), {**asdict(found), "order": pattern})
 
 
-def _take_action_order(
-    order: np.ndarray, actions: object, labels: Labels
-) -> list[Change]:
+def _take_action_order(order: np.ndarray, actions: object, labels: Labels) -> list[Change]:
     """Blocks in the same order as the actions: a joint order, even where some joints stay put."""
     if not isinstance(actions, ActionMap) or actions.sign is None:
         return []

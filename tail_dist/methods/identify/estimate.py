@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tail_dist.maps import AffineMap, AffineMap, ChannelMap, FrameMap, NeuralMap, Transform
+from tail_dist.maps import AffineMap, ChannelMap, Transform
 from tail_dist.methods.identify.readings import Reading
 
 UNDETERMINED = 0.2
