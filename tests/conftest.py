@@ -14,6 +14,7 @@ for threads in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
 os.environ.pop("RAY_ADDRESS", None)
 
 POLICIES = os.environ.get("TAIL_DIST_POLICIES") and Path(os.environ["TAIL_DIST_POLICIES"]).resolve()
+ROBOTS = os.environ.get("TAIL_DIST_ROBOTS") and Path(os.environ["TAIL_DIST_ROBOTS"]).resolve()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -43,6 +44,14 @@ def policies_dir():
     if not POLICIES:
         pytest.skip("TAIL_DIST_POLICIES does not name a folder of pretrained policies")
     return POLICIES
+
+
+@pytest.fixture(scope="session")
+def robots_dir():
+    """The folder of public walking robots, each with its scene and policy."""
+    if not ROBOTS:
+        pytest.skip("TAIL_DIST_ROBOTS does not name a folder of robots")
+    return ROBOTS
 
 
 @pytest.fixture(scope="session")

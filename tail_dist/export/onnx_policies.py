@@ -38,8 +38,10 @@ def adapted_onnx(undo: UndoMap, policy: Policy) -> bytes:
         undo = replace(undo, echoes=())
     batch = 1 if isinstance(network, RowByRow) or undo.program.size else "batch"
     network = network.network if isinstance(network, RowByRow) else network
-    if isinstance(network, CopyPerEpisode):
-        raise InputError("The policy keeps its state inside, which an ONNX graph cannot do.")
+    if isinstance(network, CopyPerEpisode) and hasattr(network.network, "step"):
+        from tail_dist.policies.torch_state import with_state_outside
+
+        network = with_state_outside(network.network)
     is_graph = isinstance(network, Mlp | OnnxNetwork) or hasattr(network, "step")
     if not isinstance(policy, NetworkPolicy) or not is_graph:
         raise InputError("The policy runs Python code, which an ONNX graph cannot hold.")
