@@ -8,7 +8,7 @@ import numpy as np
 from tail_dist.episodes import Episode
 from tail_dist.errors import InputError
 from tail_dist.maps import AffineMap
-from tail_dist.methods.identify.estimate import Estimate
+from tail_dist.methods.learned.estimate import Estimate
 from tail_dist.methods.problem import Outcome
 from tail_dist.methods.senses import identifier_for, judge_for
 from tail_dist.methods.settings import AutoSettings, TailSettings

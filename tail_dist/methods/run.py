@@ -3,7 +3,7 @@
 import numpy as np
 
 from tail_dist.methods.auto import run_auto
-from tail_dist.methods.identify.estimate import Estimate
+from tail_dist.methods.learned.estimate import Estimate
 from tail_dist.methods.problem import Outcome, Problem
 from tail_dist.methods.senses import judge_for, source_of
 from tail_dist.methods.settings import MethodSettings

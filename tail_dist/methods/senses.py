@@ -5,7 +5,7 @@ import numpy as np
 from tail_dist.methods.frames.identifier import FrameIdentifier
 from tail_dist.methods.frames.judge import FrameJudge
 from tail_dist.methods.frames.source import FrameSource
-from tail_dist.methods.identify.identifier import Identifier
+from tail_dist.methods.learned.identifier import Identifier
 from tail_dist.methods.problem import Problem
 from tail_dist.methods.settings import SourceSettings
 from tail_dist.methods.source.knowledge import Source

@@ -17,7 +17,7 @@ from tail_dist.methods.frames.rehearsal import RoundTrip, changed_actions
 from tail_dist.methods.frames.retouching import retouched
 from tail_dist.methods.frames.search import ROUNDING, Search, covering
 from tail_dist.methods.frames.source import FrameSource
-from tail_dist.methods.identify.estimate import Estimate
+from tail_dist.methods.learned.estimate import Estimate
 
 HARMLESS = 0.01
 """The share of changed actions under which a map needs no network."""

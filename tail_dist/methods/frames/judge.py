@@ -15,7 +15,7 @@ from tail_dist.methods.frames.identifier import FrameEstimate
 from tail_dist.methods.frames.palette import missing_colour
 from tail_dist.methods.frames.rehearsal import RoundTrip, changed_actions, rehearsed
 from tail_dist.methods.frames.source import FrameSource
-from tail_dist.methods.identify.estimate import Estimate
+from tail_dist.methods.learned.estimate import Estimate
 from tail_dist.methods.problem import Outcome
 from tail_dist.methods.tail.frames import FrameScaling
 from tail_dist.methods.verify.assessment import Assessment

@@ -4,7 +4,7 @@ import numpy as np
 
 from tail_dist.episodes import Episode
 from tail_dist.maps import AffineMap, UndoMap
-from tail_dist.methods.identify.estimate import Estimate
+from tail_dist.methods.learned.estimate import Estimate
 from tail_dist.methods.source.knowledge import Source
 from tail_dist.rollout.requests import Drive, EpisodeRequest
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from tail_dist.episodes import Episode
 from tail_dist.maps import ChannelMap, Transform
-from tail_dist.methods.identify.frames import moving
-from tail_dist.methods.identify.paired import Pairs
+from tail_dist.methods.learned.frames import moving
+from tail_dist.methods.learned.paired import Pairs
 from tail_dist.methods.source.knowledge import Source
 from tail_dist.methods.source.likelihood import mapped
 from tail_dist.methods.source.transitions import Transitions

@@ -9,7 +9,7 @@ import numpy as np
 from tail_dist.episodes import Episode
 from tail_dist.maps import Transform, UndoMap
 from tail_dist.maps.findings import Findings
-from tail_dist.methods.identify.estimate import Estimate
+from tail_dist.methods.learned.estimate import Estimate
 from tail_dist.methods.problem import Outcome, Verdict
 from tail_dist.methods.source.knowledge import Source
 from tail_dist.methods.verify.assessment import DISTANCE, LENGTH, PREDICTION, Assessment

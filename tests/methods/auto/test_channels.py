@@ -10,9 +10,9 @@ import torch
 from tail_dist.envs.distortions import truth
 from tail_dist.episodes import Episode
 from tail_dist.maps import AffineMap
-from tail_dist.methods.identify.fitting import Candidate
-from tail_dist.methods.identify.sparse import without_flukes
-from tail_dist.methods.identify.twins import with_twins_in_order
+from tail_dist.methods.learned.fitting import Candidate
+from tail_dist.methods.learned.sparse import without_flukes
+from tail_dist.methods.learned.twins import with_twins_in_order
 from tail_dist.methods.source.dynamics import Dynamics
 from tail_dist.methods.source.transitions import Transitions
 from tail_dist.rollout.requests import EpisodeRequest, Script

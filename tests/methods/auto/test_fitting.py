@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from tail_dist.maps import AffineMap
-from tail_dist.methods.identify.fitting import Candidate, System, fit
-from tail_dist.methods.identify.uncertainty import standard_errors
+from tail_dist.methods.learned.fitting import Candidate, System, fit
+from tail_dist.methods.learned.uncertainty import standard_errors
 from tail_dist.methods.problem import Problem
 from tail_dist.methods.settings import ProbeSettings, SourceSettings
 from tail_dist.methods.source.knowledge import Source

@@ -21,7 +21,7 @@ from tail_dist.methods.frames.footage import Footage
 from tail_dist.methods.frames.judge import FrameJudge
 from tail_dist.methods.frames.occlusion import covered_pixels
 from tail_dist.methods.frames.source import FrameSource
-from tail_dist.methods.identify.estimate import Estimate
+from tail_dist.methods.learned.estimate import Estimate
 from tail_dist.methods.problem import Problem
 from tail_dist.methods.run import run_method
 from tail_dist.methods.senses import source_of

@@ -6,13 +6,13 @@ import numpy as np
 
 from tail_dist.episodes import Episode
 from tail_dist.maps import AffineMap, ChannelMap, NeuralMap
-from tail_dist.methods.identify.estimate import Estimate, Uncertainty
-from tail_dist.methods.identify.frames import moving
-from tail_dist.methods.identify.ladder import Ladder
-from tail_dist.methods.identify.neural import fit_network, regress_network
-from tail_dist.methods.identify.paired import Pairs, exact_map
-from tail_dist.methods.identify.search import Lead, Search
-from tail_dist.methods.identify.uncertainty import out_of_reach, uncertainty
+from tail_dist.methods.learned.estimate import Estimate, Uncertainty
+from tail_dist.methods.learned.frames import moving
+from tail_dist.methods.learned.ladder import Ladder
+from tail_dist.methods.learned.neural import fit_network, regress_network
+from tail_dist.methods.learned.paired import Pairs, exact_map
+from tail_dist.methods.learned.search import Lead, Search
+from tail_dist.methods.learned.uncertainty import out_of_reach, uncertainty
 from tail_dist.methods.source.knowledge import Source
 from tail_dist.methods.source.likelihood import misses_persist, strain
 from tail_dist.methods.source.transitions import Transitions

@@ -7,10 +7,10 @@ import numpy as np
 
 from tail_dist.episodes import Episode
 from tail_dist.maps import AffineMap
-from tail_dist.methods.identify.fitting import Candidate, fit
-from tail_dist.methods.identify.matching import Matcher
-from tail_dist.methods.identify.readings import Reading, likely_delay, neighbours
-from tail_dist.methods.identify.wiring import nearest_wiring
+from tail_dist.methods.learned.fitting import Candidate, fit
+from tail_dist.methods.learned.matching import Matcher
+from tail_dist.methods.learned.readings import Reading, likely_delay, neighbours
+from tail_dist.methods.learned.wiring import nearest_wiring
 from tail_dist.methods.source.knowledge import Source
 from tail_dist.methods.source.likelihood import strain
 from tail_dist.methods.source.transitions import Transitions

@@ -10,8 +10,8 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from tail_dist.maps import AffineMap
-from tail_dist.methods.identify.fitting import Candidate, fit
-from tail_dist.methods.identify.wiring import correlations, doubt
+from tail_dist.methods.learned.fitting import Candidate, fit
+from tail_dist.methods.learned.wiring import correlations, doubt
 from tail_dist.methods.source.knowledge import Source
 from tail_dist.methods.source.transitions import Transitions
 

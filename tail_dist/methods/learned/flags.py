@@ -8,8 +8,8 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from tail_dist.maps import AffineMap
-from tail_dist.methods.identify.fitting import Candidate
-from tail_dist.methods.identify.frames import Frame, moving
+from tail_dist.methods.learned.fitting import Candidate
+from tail_dist.methods.learned.frames import Frame, moving
 from tail_dist.methods.source.dynamics import Dynamics
 from tail_dist.methods.source.likelihood import mapped
 from tail_dist.methods.source.transitions import Transitions

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from tail_dist.maps import AffineMap, ChannelMap
-from tail_dist.methods.identify.frames import Frame
+from tail_dist.methods.learned.frames import Frame
 from tail_dist.methods.source.dynamics import Dynamics
 from tail_dist.methods.source.likelihood import Errors, mapped, start_errors, surprise
 from tail_dist.methods.source.transitions import Transitions

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from tail_dist.maps import AffineMap, NeuralMap, Transform
-from tail_dist.methods.identify.frames import moving
-from tail_dist.methods.identify.paired import Pairs
+from tail_dist.methods.learned.frames import moving
+from tail_dist.methods.learned.paired import Pairs
 from tail_dist.methods.source.dynamics import Dynamics, Steps
 from tail_dist.methods.source.likelihood import start_errors, step_errors
 from tail_dist.methods.source.transitions import Transitions

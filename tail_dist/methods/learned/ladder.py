@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tail_dist.maps import AffineMap
-from tail_dist.methods.identify.fitting import Candidate, fit
-from tail_dist.methods.identify.flags import with_flags, without_jumps
-from tail_dist.methods.identify.frames import Frame, moving
-from tail_dist.methods.identify.search import Lead
-from tail_dist.methods.identify.sparse import with_sparse, without_flukes
-from tail_dist.methods.identify.twins import with_twins_in_order
-from tail_dist.methods.identify.uncertainty import standard_errors
-from tail_dist.methods.identify.wiring import keeps_places, least_changed, nearest_wiring, rewire
+from tail_dist.methods.learned.fitting import Candidate, fit
+from tail_dist.methods.learned.flags import with_flags, without_jumps
+from tail_dist.methods.learned.frames import Frame, moving
+from tail_dist.methods.learned.search import Lead
+from tail_dist.methods.learned.sparse import with_sparse, without_flukes
+from tail_dist.methods.learned.twins import with_twins_in_order
+from tail_dist.methods.learned.uncertainty import standard_errors
+from tail_dist.methods.learned.wiring import keeps_places, least_changed, nearest_wiring, rewire
 from tail_dist.methods.source.knowledge import Source
 from tail_dist.methods.source.likelihood import strain
 from tail_dist.methods.source.transitions import Transitions

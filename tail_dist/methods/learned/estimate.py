@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tail_dist.maps import AffineMap, ChannelMap, Transform
-from tail_dist.methods.identify.readings import Reading
+from tail_dist.methods.learned.readings import Reading
 
 UNDETERMINED = 0.2
 """The standard error, in deviations, past which a channel counts as undetermined."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from tail_dist.episodes import ActionSpec, Episode
 from tail_dist.maps import ActionMap
-from tail_dist.methods.identify.frames import Frame
+from tail_dist.methods.learned.frames import Frame
 
 LAGS = 8
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from tail_dist.episodes import Episode
 from tail_dist.maps import AffineMap, Transform
-from tail_dist.methods.identify.fitting import simplest_form
-from tail_dist.methods.identify.frames import Frame, moving
+from tail_dist.methods.learned.fitting import simplest_form
+from tail_dist.methods.learned.frames import Frame, moving
 from tail_dist.methods.source.knowledge import Source
 
 EXACT = 1e-4

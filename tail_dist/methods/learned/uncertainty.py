@@ -7,11 +7,11 @@ import numpy as np
 import torch
 
 from tail_dist.maps import AffineMap, ChannelMap
-from tail_dist.methods.identify.estimate import UNDETERMINED, Uncertainty
-from tail_dist.methods.identify.fitting import Candidate, System, fit
-from tail_dist.methods.identify.flags import ambiguous_flags
-from tail_dist.methods.identify.frames import Frame
-from tail_dist.methods.identify.wiring import doubt, moves
+from tail_dist.methods.learned.estimate import UNDETERMINED, Uncertainty
+from tail_dist.methods.learned.fitting import Candidate, System, fit
+from tail_dist.methods.learned.flags import ambiguous_flags
+from tail_dist.methods.learned.frames import Frame
+from tail_dist.methods.learned.wiring import doubt, moves
 from tail_dist.methods.source.dynamics import Dynamics
 from tail_dist.methods.source.knowledge import Source
 from tail_dist.methods.source.transitions import Transitions

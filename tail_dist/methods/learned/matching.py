@@ -12,9 +12,9 @@ from scipy.optimize import linear_sum_assignment
 
 from tail_dist.episodes import ActionSpec, Episode
 from tail_dist.maps import ActionMap
-from tail_dist.methods.identify.fitting import Candidate
-from tail_dist.methods.identify.frames import Frame, moving
-from tail_dist.methods.identify.readings import action_map, impulse_response, nearby_orders
+from tail_dist.methods.learned.fitting import Candidate
+from tail_dist.methods.learned.frames import Frame, moving
+from tail_dist.methods.learned.readings import action_map, impulse_response, nearby_orders
 
 RESTARTS = 40
 ACTION_ORDERS = 3
