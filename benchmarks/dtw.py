@@ -152,11 +152,10 @@ def report_memory() -> None:
 def report_gpu() -> None:
     import torch
 
-    from tail_dist.transport.costs import OLDEST_TRITON, runs_on_gpu
+    from tail_dist.transport.costs import runs_on_gpu
 
     if not (torch.cuda.is_available() and runs_on_gpu(torch.device("cuda"))):
-        oldest = ".".join(map(str, OLDEST_TRITON))
-        print(f"\nGPU: not measured. It needs a CUDA device and Triton {oldest} or later.")
+        print("\nGPU: not measured. It needs a CUDA device that Triton runs on.")
         return
     print(f"\n{GPU_CASE} on {torch.cuda.get_device_name()}, torch {torch.__version__}")
     compare_devices(GPU_CASE, "cuda")

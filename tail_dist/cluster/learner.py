@@ -105,7 +105,7 @@ class LearnerActor:
         # The import takes seconds, which pass while the driver checks the target.
         with threads_limited(self._threads):
             importlib.import_module("tail_dist.methods.run")
-        self._device = best_device(gpus)
+        self._device = best_device(gpus, self._driver.phase)
 
     def start(self, parcel: Parcel, recordings: bytes) -> None:
         threading.Thread(target=self._learn, args=(parcel, recordings), daemon=True).start()

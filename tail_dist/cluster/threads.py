@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from threadpoolctl import threadpool_limits
@@ -35,7 +35,17 @@ def threads_limited(count: int) -> Iterator[None]:
         yield
 
 
-def best_device(gpus: float | None) -> str:
+def best_device(gpus: float | None, say: Callable[[str], None]) -> str:
+    """torch also lists cards that it has no kernels for, or that are full, so try the card."""
     import torch
 
-    return "cuda" if gpus != 0 and torch.cuda.is_available() else "cpu"
+    if gpus == 0 or not torch.cuda.is_available():
+        return "cpu"
+    try:
+        ones = torch.ones(2, 2, device="cuda")
+        (ones @ ones).sum().item()
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0]
+        say(f"Learning on the CPU, since the GPU cannot be used ({cause})")
+        return "cpu"
+    return "cuda"

@@ -40,10 +40,11 @@ def local_engine(environments: Environments, settings: ClusterSettings) -> Itera
             return LocalPool(stack.enter_context(closing(Runner(*environments[name], policies))))
 
         def learn(method: Method, make_problem: Callable[[], Problem]) -> Outcome:
+            problem = make_problem()
             # This loads torch, whose threads can then be put back as they were.
-            device = best_device(settings.learner_gpus)
+            device = best_device(settings.learner_gpus, problem.reporter.phase)
             with threads_limited(learner_threads(settings)):
-                return method(replace(make_problem(), device=device))
+                return method(replace(problem, device=device))
 
         yield Engine(pool, learn, policies.extend)
 

@@ -1,7 +1,7 @@
 """A torch module as a policy's network."""
 
 import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,6 @@ class TorchNetwork:
     """A recurrent module's further arguments at an episode's start. It returns their successors."""
     draws: bool = False
     """Whether the module samples from torch's generator."""
-    _on_device: dict[torch.device, nn.Module] = field(default_factory=dict, init=False)
 
     def __call__(
         self, channels: np.ndarray, state: Any, rng: np.random.Generator | None
@@ -37,10 +36,9 @@ class TorchNetwork:
             raise failure(self.feed.layout, error) from error
 
     def differentiable(self, channels: torch.Tensor) -> torch.Tensor:
-        if channels.device not in self._on_device:
-            self._on_device[channels.device] = self.fresh().module.to(channels.device)
-        outputs, _ = self.step(self._on_device[channels.device], channels.clone(), ())
-        return outputs.to(channels.dtype)
+        """On the CPU, as in rollouts: a frozen or traced module's constants cannot be moved."""
+        outputs, _ = self.step(self.module, channels.to("cpu", copy=True), ())
+        return outputs.to(channels)
 
     def step(
         self, module: nn.Module, channels: torch.Tensor, state: tuple[Any, ...]
@@ -55,9 +53,6 @@ class TorchNetwork:
     @torch.no_grad()
     def fresh(self) -> "TorchNetwork":
         return replace(self, module=copy.deepcopy(self.module))
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_on_device": {}}
 
     def _structured(self, channels: torch.Tensor) -> Any:
         batch, parts = (-1,) if self.feed.batched else (), {}

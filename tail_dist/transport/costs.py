@@ -1,11 +1,10 @@
 """Differentiable costs between trajectories: our DTW, tslearn's DTW and tslearn's soft-DTW."""
 
-import os
-import shutil
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib.util import find_spec
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -16,8 +15,6 @@ from tail_dist.transport import dtw
 from tail_dist.transport.arguments import check_cost
 from tail_dist.transport.series import check_shapes
 from tail_dist.transport.trajectories import Trajectories
-
-OLDEST_TRITON = (3, 4)  # CUDA builds of torch bring their own, which may lack tuples.
 
 Array = np.ndarray | torch.Tensor
 
@@ -83,15 +80,24 @@ class Dtw(Cost):
         return [dtw.gradient(*problem, by_y) if wanted[by_y] else None for by_y in (False, True)]
 
 
+@cache
 def runs_on_gpu(device: torch.device) -> bool:
-    """Whether the Triton kernels serve this device. Any other's steps visit the CPU kernel."""
-    # Triton compiles a launcher in C for each kernel.
-    has_compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
-    if device.type != "cuda" or not find_spec("triton") or not has_compiler:
-        return False
-    import triton
+    """Whether the Triton kernels serve this device. Any other's steps visit the CPU kernel.
 
-    return tuple(map(int, triton.__version__.split(".")[:2])) >= OLDEST_TRITON
+    Only a launch tells: Triton needs a recent version and card, a C compiler and Python's headers.
+    """
+    if device.type != "cuda":
+        return False
+    try:
+        from tail_dist.transport import gpu
+
+        step = Trajectories(torch.zeros(1, 1, device=device), np.arange(2))
+        gpu.gradients(step, step, None, torch.ones(1, 1, device=device), (False, True))
+        torch.cuda.synchronize(device)
+    except Exception as error:
+        warnings.warn(f"DTW runs on the CPU, since Triton cannot run: {error!r}", stacklevel=2)
+        return False
+    return True
 
 
 class _PairByPair(Cost):

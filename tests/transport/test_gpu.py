@@ -72,14 +72,21 @@ def test_in_the_interpreter():
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 def test_on_a_gpu():
+    assert costs.runs_on_gpu(torch.device("cuda"))
     assert_same_as_cpu("cuda")
 
 
-def test_only_cuda_tensors_go_to_triton_and_only_if_it_is_new_enough(monkeypatch):
-    devices = map(torch.device, ["cuda:1", "cpu", "mps"])
-    assert [costs.runs_on_gpu(device) for device in devices] == [True, False, False]
-    monkeypatch.setattr(triton, "__version__", "3.2.0")
-    assert not costs.runs_on_gpu(torch.device("cuda"))
+def test_where_triton_cannot_launch_the_cpu_kernel_serves(monkeypatch):
+    def launch(*_):
+        raise RuntimeError("Python.h: No such file or directory")
+
+    zeros, ones = torch.zeros(1, 1), torch.ones(1, 1)
+    monkeypatch.setattr(torch, "zeros", lambda *_, **__: zeros)
+    monkeypatch.setattr(torch, "ones", lambda *_, **__: ones)
+    monkeypatch.setattr(gpu, "gradients", launch)
+    with pytest.warns(UserWarning, match=r"runs on the CPU.*Python\.h"):
+        assert not costs.runs_on_gpu(torch.device("cuda:99"))
+    assert not costs.runs_on_gpu(torch.device("mps"))
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="they are compiled for the real device")

@@ -112,7 +112,8 @@ class Discriminator:
         self._optimiser = torch.optim.Adam(
             network.parameters(), settings.critic_learning_rate, maximize=True, fused=True
         )
-        self._noise = torch.Generator(device).manual_seed(seed)
+        # On the CPU, since one kind of device cannot load the state of another's generator.
+        self._noise = torch.Generator().manual_seed(seed)
         # f's own estimate stays near log 2 until the two sides overlap, so it shows no progress.
         self._gauge = TransportCritic(TailSettings(), channels, seed, device)
 
@@ -163,7 +164,7 @@ class Discriminator:
     def _blurred(self, pairs: tuple[torch.Tensor, torch.Tensor]) -> torch.Tensor:
         """f's input. The noise makes the sides overlap, even on a grid, so that f has a slope."""
         states, actions = pairs
-        noise = torch.randn(states.shape, generator=self._noise, device=states.device)
+        noise = torch.randn(states.shape, generator=self._noise).to(states.device)
         return torch.cat([(states + self._settings.input_noise * noise).asinh(), actions], dim=1)
 
     def _to_go(self, values: torch.Tensor) -> torch.Tensor:
