@@ -15,6 +15,10 @@ NUMBERS = {
     "int": r"[-+]?[0-9][0-9_]*",
     "float": r"[-+]?([0-9][0-9_]*\.?[0-9_]*|\.[0-9]+)([eE][-+]?[0-9]+)?|[-+]?\.inf|\.nan",
 }
+HINTS = {
+    "\xa0": " It has a no-break space, as text from a web page may.",
+    "${": ' Between {braces} or [brackets], a variable needs quotes: "${NAME}".',
+}
 
 
 class _Loader(yaml.SafeLoader):
@@ -62,8 +66,8 @@ def parse_yaml(text: str | bytes, origin: str) -> Any:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        has_odd_space = "\xa0".encode() in (text.encode() if isinstance(text, str) else text)
-        hint = " It has a no-break space, as text from a web page may." if has_odd_space else ""
+        content = text.encode() if isinstance(text, str) else text
+        hint = "".join(hint for sign, hint in HINTS.items() if sign.encode() in content)
         raise InputError(f"{origin}{line}: {error.problem}.{hint}") from error
     except yaml.reader.ReaderError as error:
         raise InputError(f"{origin} is not UTF-8 text: see position {error.position}.") from error

@@ -15,7 +15,7 @@ from tail_dist.cli.record import record
 from tail_dist.cli.sweep import sweep
 from tail_dist.cli.tracking import sync, ui
 from tail_dist.cli.train_source import train_source
-from tail_dist.errors import InputError, TailDistError
+from tail_dist.errors import InputError, TailDistError, naming_a_full_disk
 
 app = typer.Typer(
     help="Repair a frozen RL policy whose observations have changed.",
@@ -49,7 +49,8 @@ def main() -> None:
         # Libraries' warnings mean nothing to the user. `python -W default` brings them back.
         warnings.simplefilter("ignore")
     try:
-        app(prog_name="tail-dist")
+        with naming_a_full_disk("its files"):
+            app(prog_name="tail-dist")
     except TailDistError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

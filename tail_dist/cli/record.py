@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tail_dist import load
-from tail_dist.errors import InputError
+from tail_dist.errors import InputError, naming_a_full_disk
 from tail_dist.stopping import STEP_SECONDS, stopped_by_signals, undisturbed
 
 if TYPE_CHECKING:
@@ -90,7 +90,8 @@ def record(
     def save() -> None:
         if episodes:
             recording = Recording(episodes, layout, runner.actions)
-            write(recording)
+            with naming_a_full_disk(out):
+                write(recording)
             typer.echo(f"Wrote {recording.steps} steps to {out}. Episodes: {len(episodes)}.")
 
     with stopped_by_signals(), ExitStack() as stack:

@@ -18,6 +18,7 @@ from unittest import mock
 
 from tail_dist.errors import InputError, TailDistError
 from tail_dist.stopping import undisturbed
+from tail_dist.store.redaction import scrubbed
 
 SILENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -28,6 +29,10 @@ SILENT = {
     # Ray's workers would otherwise yield to any busy program, in the middle of a robot's episode.
     "RAY_worker_niceness": "0",
 }
+JOINING = (
+    "A run needs to be on a node of the cluster: start it there with the head's HOST:6379, "
+    "or send it with `ray job submit`."
+)
 CONNECTING_SECONDS = 20
 LONGEST_TEMPORARY_FOLDER = 20
 """Ray keeps sockets under its folder, and their paths may not exceed about 100 bytes."""
@@ -55,6 +60,8 @@ def starting_ray(address: str | None = None, cpus: int = 1) -> Iterator[Callable
     block, and offers this machine's cores or `cpus`, whichever is more.
     """
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        if sys.modules["ray"].util.client.ray.is_connected():
+            raise InputError(f"This program is connected through Ray Client. {JOINING}")
         yield lambda: None
         return
     address = address or os.environ.get("RAY_ADDRESS")
@@ -94,7 +101,13 @@ def environment_with(variables: Mapping[str, str]) -> Iterator[None]:
 
 def _check_reachable(address: str) -> None:
     """Ray would retry a wrong address for a quarter of an hour."""
-    if named := re.fullmatch(r"(?:ray://)?\[?([^/\]]+)\]?:(\d{1,5})", address):
+    if "://" in address:
+        kind = "Ray Client" if address.startswith("ray://") else "Ray's dashboard and job server"
+        raise InputError(
+            f"cluster.address or RAY_ADDRESS is {scrubbed(address)}, an address for {kind}. "
+            f"{JOINING} To stay on this machine, set cluster.address=local."
+        )
+    if named := re.fullmatch(r"\[?([^/\]]+)\]?:(\d{1,5})", address):
         try:
             socket.create_connection((named[1], int(named[2])), CONNECTING_SECONDS).close()
         except OSError as error:

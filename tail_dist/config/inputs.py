@@ -13,14 +13,14 @@ from pydantic import PlainSerializer, model_validator
 
 from tail_dist.cluster.training_settings import TrainingSettings
 from tail_dist.config.shorthand import WAYS, module_file
+from tail_dist.config.variables import resolved, variables_in
 from tail_dist.envs.opening import make_registered, open_distorted
 from tail_dist.episodes import ActionSpec, ObservationLayout
 from tail_dist.episodes.recordings import ColumnSettings
 from tail_dist.errors import InputError
 from tail_dist.policies.loading import load_policy
 from tail_dist.policies.protocol import Policy
-from tail_dist.store.redaction import HIDDEN
-from tail_dist.store.state import flattened
+from tail_dist.store.redaction import HIDDEN, leaves
 from tail_dist.validation import Strict
 
 
@@ -77,11 +77,17 @@ class EnvironmentConfig(Strict):
         """Whether this is the source plus distortions, so that the true map is known."""
         return not self._ways
 
+    @property
+    def secrets(self) -> list[Any]:
+        """All that the factory is given, which its errors may quote."""
+        bound = [self.python.args, self.python.keywords] if isinstance(self.python, partial) else []
+        return [value for _, value in leaves([self.args, variables_in(self.args), bound])]
+
     def maker(self) -> Callable[[], gym.Env]:
         """A function that opens the environment, and pickles."""
-        if hidden := [key for key, value in flattened(self.args).items() if value == HIDDEN]:
+        if hidden := [key for key, value in leaves(self.args) if _is_hidden(value)]:
             raise InputError(
-                f"args.{hidden[0]} is a secret, so it was not saved. "
+                f"args.{hidden[0]} may be a secret, so it was not saved. "
                 f"Give it again, with an override such as target.args.{hidden[0]}=…"
             )
         make: Callable[..., gym.Env]
@@ -106,7 +112,7 @@ class EnvironmentConfig(Strict):
                 f"{self.factory or describe(make)} is not a function that returns an environment. "
                 "Give the function, not the environment: it is opened in the process that steps it."
             )
-        return partial(open_distorted, make, self.args, self.distortions or ())
+        return partial(open_distorted, make, resolved(self.args), self.distortions or ())
 
 
 class PolicyConfig(Strict):
@@ -131,6 +137,10 @@ class PolicyConfig(Strict):
         else:
             policy = self.path or _still_there(self.python)
         return load_policy(policy, observations, actions, normalize=self.normalize)
+
+
+def _is_hidden(value: Any) -> bool:
+    return isinstance(value, str) and value == HIDDEN
 
 
 def _still_there(value: Any) -> Any:

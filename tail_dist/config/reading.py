@@ -14,6 +14,7 @@ from tail_dist.config.shorthand import (
     policy_entry,
     spelled_out,
 )
+from tail_dist.config.variables import refuse_variables_outside_args
 from tail_dist.errors import InputError
 from tail_dist.validation import validated
 from tail_dist.yaml_text import parse_yaml, read_yaml
@@ -25,7 +26,9 @@ def read_config(path: str | Path, overrides: Sequence[str] = ()) -> Config:
 
 
 def make_config(data: Mapping[str, Any]) -> Config:
-    return validated(Config, spelled_out(data, Path.cwd()))
+    data = spelled_out(data, Path.cwd())
+    refuse_variables_outside_args(data)
+    return validated(Config, data)
 
 
 def environment(text: str) -> EnvironmentConfig:

@@ -100,6 +100,10 @@ class Config(Strict):
         return tuple(name for term in self.terms.items() for name in names_in(*term))
 
     @property
+    def secrets(self) -> list[Any]:
+        return [*self.source.secrets, *(self.target.secrets if self.target else ())]
+
+    @property
     def method_settings(self) -> MethodSettings:
         return MethodSettings(self.method, self.auto, self.tail, self.adversarial)
 

@@ -12,6 +12,7 @@ from tail_dist.episodes.recordings import is_recording
 from tail_dist.episodes.stored import expanded
 from tail_dist.errors import InputError
 from tail_dist.store.locations import is_uri
+from tail_dist.store.redaction import VARIABLE
 
 REFERENCE = re.compile(r"(.+\.py|[\w.]{2,}):[A-Za-z_][\w.]*")
 """module:name or file.py:name. A Gymnasium id has a hyphen before its version."""
@@ -61,7 +62,8 @@ def environment_entry(value: Any, folder: Path) -> dict[str, Any]:
 
 def _with_scene_anchored(entry: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     args = entry.get("args")
-    if isinstance(args, Mapping) and _is_text(args.get("scene")):
+    scene = args.get("scene") if isinstance(args, Mapping) else None
+    if args and _is_text(scene) and not VARIABLE.match(str(scene)):
         return {**entry, "args": {**args, "scene": absolute(args["scene"], folder)}}
     return dict(entry)
 

@@ -76,7 +76,10 @@ def adapt_in(folder: RunFolder, config: Config, listener: Listener | None = None
     environments = _environments(config)
     check_usable(folder, parameters, config.resume)
     with Progress(config.progress) as progress, ExitStack() as tracking:
-        with running(folder, "run", config.experiment, parameters), ExitStack() as stack:
+        with (
+            running(folder, "run", config.experiment, parameters, config.secrets),
+            ExitStack() as stack,
+        ):
             folder.write(CONFIG, to_yaml(redacted(settings)))
             run = _Run(config, folder, progress, listener)
             run.open(environments, stack)

@@ -8,6 +8,7 @@ from functools import partial
 from tail_dist.cluster.embedded import starting_ray
 from tail_dist.config import Config
 from tail_dist.config.sweep import PARAMETERS, Sweep
+from tail_dist.config.variables import variables_in
 from tail_dist.errors import InputError
 from tail_dist.job import inputs
 from tail_dist.job.adaptation import warn_untracked
@@ -27,7 +28,7 @@ from tail_dist.store.folder import (
     read_stored,
 )
 from tail_dist.store.locations import joined, run_location
-from tail_dist.store.redaction import redacted
+from tail_dist.store.redaction import redacted, withheld
 from tail_dist.store.state import check_free, differences, parameters_of, running
 from tail_dist.yaml_text import to_yaml
 
@@ -51,6 +52,7 @@ def run_sweep(sweep: Sweep, name: str = "sweep") -> SweepResult:
     settings = sweep.as_data() | {"out": location}
     parameters = parameters_of(settings)
     del parameters["sweep.concurrent"]
+    secrets = [secret for config in examples for secret in config.secrets]
     with (
         stopped_by_signals(),
         claimed(location) as folder,
@@ -58,7 +60,7 @@ def run_sweep(sweep: Sweep, name: str = "sweep") -> SweepResult:
         ExitStack() as tracking,
     ):
         _check_usable(folder, parameters, list(sweep.settings.parameters))
-        with running(folder, "sweep", first.experiment, parameters):
+        with running(folder, "sweep", first.experiment, parameters, secrets):
             folder.write(CONFIG, to_yaml(redacted(settings)))
             if first.tracking:
                 tracking.enter_context(tracked(folder.path, partial(warn_untracked, folder)))
@@ -111,7 +113,13 @@ def _run_trials(sweep: Sweep, folder: RunFolder, progress: Progress) -> None:
         progress.phase("Preparing the source policies")
         _prepare_sources(examples, folder, progress)
         runner = TrialRunner(
-            sweep, folder.location, folder.path, Parcel(None), first.progress, stop_file()
+            sweep,
+            folder.location,
+            folder.path,
+            Parcel(None),
+            variables_in(sweep.as_data()),
+            first.progress,
+            stop_file(),
         )
         axes = sweep.settings.parameters
         # A request that cannot be met is refused here, and not from inside Tune's loop.
@@ -128,7 +136,7 @@ def _run_trials(sweep: Sweep, folder: RunFolder, progress: Progress) -> None:
         )
         progress.phase("Running the trials")
         # Tune restores only the same search on the same node. A new one finds its trials on disk.
-        search = repr([sweep.settings, sweep.data, bundles, folder.path]).encode()
+        search = repr([withheld(sweep.as_data()), bundles, folder.path]).encode()
         name = hashlib.sha256(search).hexdigest()[:8]
         restore = any(folder.path.glob(f"tune/{name}/experiment_state-*.json"))
         for values, error in run_trials(trials, joined(folder.location, "tune"), name, restore):

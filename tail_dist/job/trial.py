@@ -8,14 +8,16 @@ import hashlib
 import json
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from tail_dist.cluster.embedded import environment_with
 from tail_dist.cluster.parcels import Parcel
 from tail_dist.cluster.placement import LEAST, Resources, place, place_on_own_node
+from tail_dist.cluster.tuning import Report
 from tail_dist.config import Config
 from tail_dist.config.sweep import Sweep
 from tail_dist.errors import InputError, TailDistError
@@ -23,6 +25,7 @@ from tail_dist.job.adaptation import adapt_in
 from tail_dist.report.sweep_summary import TrialRecord, short_names
 from tail_dist.stopping import StopFile, stopped_with
 from tail_dist.store.folder import RESULT, STATE, TRIAL, TRIALS, RunFolder, locked
+from tail_dist.store.redaction import scrubbed
 from tail_dist.store.state import Status, parameters_of, running
 
 LOCK_SECONDS = 3600
@@ -38,10 +41,21 @@ class TrialRunner:
     path: Path
     surroundings: Parcel
     """The driver's search path and working folder."""
+    variables: Mapping[str, str]
+    """The driver's environment variables that the config refers to."""
     show_progress: bool
     driver: StopFile | None
 
-    def run(self, values: Mapping[str, Any], report: Callable[[Mapping[str, float]], None]) -> None:
+    def run(self, values: Mapping[str, Any], report: Report) -> None:
+        with environment_with(self.variables):
+            try:
+                return self._run(values, report)
+            except Exception as error:
+                cause = scrubbed(str(error) or repr(error), self.sweep.config(values).secrets)
+        # Tune saves the error with its whole chain of causes, so this one has none.
+        raise TailDistError(cause)
+
+    def _run(self, values: Mapping[str, Any], report: Report) -> None:
         self.surroundings.open()
         folder, settings = self._folder(values), self.sweep.settings
 
@@ -83,7 +97,10 @@ class TrialRunner:
         if (folder.read(STATE) or {}).get("status") != Status.FAILED:
             folder.write(TRIAL, {"values": values})
             parameters = parameters_of(config.as_data())
-            with suppress(TailDistError), running(folder, "run", config.experiment, parameters):
+            with (
+                suppress(TailDistError),
+                running(folder, "run", config.experiment, parameters, config.secrets),
+            ):
                 raise TailDistError(error.strip().splitlines()[-1])
 
     def _placed(self, values: Mapping[str, Any]) -> Config:

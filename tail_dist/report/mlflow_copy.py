@@ -23,10 +23,13 @@ from tail_dist.episodes.stored import to_json
 from tail_dist.report.mlflow_model import save_model
 from tail_dist.store.folder import MAP, METRICS, RESULT, RESULTS, STATE, TRIALS, read_stored
 from tail_dist.store.metrics import read_rows
+from tail_dist.store.public import public_content, public_state
+from tail_dist.store.redaction import scrubbed
 from tail_dist.store.state import Status
 
 PASS_SECONDS = 2
 LONGEST_VALUE = 6000
+GONE = ("INVALID_PARAMETER_VALUE", "INVALID_STATE", "RESOURCE_DOES_NOT_EXIST")
 ID, COPIED = "tail_dist.id", "tail_dist.copied"
 
 
@@ -39,6 +42,17 @@ class Copier:
             self._database = Path(uri.removeprefix("sqlite:///").partition("?")[0]).absolute()
 
     def copy(self, is_last: bool) -> None:
+        try:
+            self._copy(is_last)
+        except MlflowException as error:
+            if error.error_code not in GONE:
+                raise
+            # The experiment or a run was deleted since the last pass.
+            self._runs.clear()
+            vars(self).pop("_experiment", None)
+            self._copy(is_last)
+
+    def _copy(self, is_last: bool) -> None:
         parent = self._run(self._folder, None)
         for state in sorted(self._folder.glob(f"{TRIALS}/*/{STATE}")):
             self._run(state.parent, parent).copy(is_last)
@@ -61,7 +75,14 @@ class Copier:
 
     def _open(self, artifacts: str | None) -> tuple[MlflowClient, str]:
         client, name = MlflowClient(self._uri), _state(self._folder)["experiment"]
-        if client.get_experiment_by_name(name) is None:
+        found = client.get_experiment_by_name(name)
+        is_deleted = found is not None and found.lifecycle_stage == "deleted"
+        if is_deleted:
+            # A deleted experiment keeps its name, and only an active one can be given another.
+            client.restore_experiment(found.experiment_id)
+            client.rename_experiment(found.experiment_id, f"{name} (deleted {found.experiment_id})")
+            client.delete_experiment(found.experiment_id)
+        if found is None or is_deleted:
             try:
                 client.create_experiment(name, artifacts)
             except MlflowException as error:
@@ -145,22 +166,24 @@ class _RunCopy:
                 self._client.set_tag(self.id, tag, _text(value))
         if "error" not in state and "error" in self._client.get_run(self.id).data.tags:
             self._client.delete_tag(self.id, "error")
+        with tempfile.TemporaryDirectory() as scratch:
+            self._copy_artifacts(scratch)
+
+    def _copy_artifacts(self, scratch: str) -> None:
         for name in RESULTS:
             if (path := self._folder / name).is_dir():
                 self._client.log_artifacts(self.id, str(path), name)
             elif path.exists():
-                self._client.log_artifact(self.id, str(path))
+                Path(scratch, name).write_bytes(public_content(path))
         if (self._folder / MAP).is_dir():
-            with tempfile.TemporaryDirectory() as scratch:
-                save_model(self._folder / MAP, Path(scratch, "model"))
-                self._client.log_artifacts(self.id, str(Path(scratch, "model")), "model")
+            save_model(self._folder / MAP, Path(scratch, "model"))
+        self._client.log_artifacts(self.id, scratch)
 
 
 def _state(folder: Path) -> dict[str, Any]:
-    state = read_stored(folder / STATE)
-    if state is None:
+    if read_stored(folder / STATE) is None:
         raise FileNotFoundError(f"{folder} holds no run.")
-    return state
+    return public_state(folder)
 
 
 def _name(key: str) -> str:
@@ -189,7 +212,7 @@ def main(folder: Path, uri: str) -> None:
                 copier.copy(is_last)
             except Exception as error:
                 if is_last:
-                    print(" ".join(str(error).split())[:300], flush=True)
+                    print(" ".join(scrubbed(str(error)).split())[:300], flush=True)
                     sys.exit(1)
             if is_last:
                 return

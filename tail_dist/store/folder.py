@@ -12,14 +12,16 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from tail_dist.episodes.stored import atomic_path, check_version, reading, to_json
-from tail_dist.errors import InputError, TailDistError
+from tail_dist.errors import InputError, TailDistError, naming_a_full_disk
 from tail_dist.store.locations import is_uri, joined
+from tail_dist.store.public import CONFIG as CONFIG
+from tail_dist.store.public import PRIVATE, public_content
+from tail_dist.store.public import STATE as STATE
+from tail_dist.store.public import TRIAL as TRIAL
 from tail_dist.store.remote import Remote
 
 FORMAT = "tail-dist run"
 VERSION = 1
-STATE = "run.json"
-CONFIG = "config.yaml"
 RESULT = "result.json"
 METRICS = "metrics.jsonl"
 EPISODES = "episodes"
@@ -30,7 +32,6 @@ EXPLANATION = "explanation.txt"
 LEARNED_POLICY = "policy.safetensors"
 PROBES = "probes.csv"
 TRIALS = "trials"
-TRIAL = "trial.json"
 SUMMARY = "summary.csv"
 RESULTS = (CONFIG, RESULT, EXPLANATION, MAP, LEARNED_POLICY, PROBES, FIGURES, SUMMARY)
 """What MLflow gets as artifacts."""
@@ -58,6 +59,7 @@ class RunFolder:
         if not isinstance(content, str):
             content = to_json({"format": FORMAT, "version": VERSION, **content}, indent=2) + "\n"
         with atomic_path(self.path / name) as scratch:
+            scratch.touch(0o600 if name in PRIVATE else 0o666)
             scratch.write_text(content, encoding="utf-8")
         self.publish(self.path / name)
 
@@ -105,7 +107,8 @@ class RunFolder:
             assert self._remote is not None
             try:
                 if file.is_file():
-                    self._remote.upload(file, file.relative_to(self.path).as_posix())
+                    name = file.relative_to(self.path).as_posix()
+                    self._remote.upload(public_content(file), name)
             except OSError:
                 return
             del self._unsent[file]
@@ -124,12 +127,15 @@ def read_stored(file: Path) -> dict[str, Any] | None:
 def claimed(location: str) -> Iterator[RunFolder]:
     """The folder at a path or URI, for this process alone."""
     if not is_uri(location):
-        with locked(Path(location)):
+        with locked(Path(location)), naming_a_full_disk(f"to {location}"):
             yield RunFolder(location, Path(location))
         return
     # Object stores have no locks, so this one holds against the processes of this machine.
     name = f"tail-dist-{hashlib.sha256(location.rstrip('/').encode()).hexdigest()[:16]}"
-    with locked(Path(tempfile.gettempdir(), name), location):
+    with (
+        locked(Path(tempfile.gettempdir(), name), location),
+        naming_a_full_disk(f"to {tempfile.gettempdir()}"),
+    ):
         folder = RunFolder(location, Path(tempfile.mkdtemp(prefix=f"{name}-")))
         try:
             Remote(location).download(folder.path)

@@ -35,7 +35,7 @@ class Remote:
         except (ArrowException, OSError, ImportError, ValueError) as error:
             raise InputError(f"Cannot use the storage at {uri}: {error}") from error
 
-    def upload(self, file: Path, name: str) -> None:
+    def upload(self, content: bytes, name: str) -> None:
         """The file appears whole or not at all."""
         final = posixpath.join(self._root, name)
         # An object store shows a file only once it is complete, and needs no folders.
@@ -44,7 +44,7 @@ class Remote:
         if not is_object_store:
             self._system.create_dir(posixpath.dirname(final))
         with self._system.open_output_stream(scratch, compression=None) as stream:
-            stream.write(file.read_bytes())
+            stream.write(content)
         if not is_object_store:
             self._system.move(scratch, final)
 

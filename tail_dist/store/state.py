@@ -3,8 +3,8 @@
 import json
 import time
 import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from enum import StrEnum
 from typing import Any
 
@@ -20,7 +20,7 @@ from tail_dist.store.folder import (
     RunFolder,
 )
 from tail_dist.store.locations import JOB_FOLDER
-from tail_dist.store.redaction import redacted
+from tail_dist.store.redaction import redacted, scrubbed, withheld
 
 FREE_TO_CHANGE = ("out", "resume", "workers", "cluster", "cache", "tracking", "progress")
 """Top-level keys that do not bear on the result."""
@@ -59,7 +59,11 @@ def parameters_of(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
-    return [key for key in {**before, **now} if before.get(key) != now.get(key)]
+    """The keys that differ. A value that was withheld from remote storage cannot."""
+    hidden = withheld(now)
+    return [
+        key for key in {**before, **now} if before.get(key) not in (now.get(key), hidden.get(key))
+    ]
 
 
 def check_free(folder: RunFolder, kind: str) -> None:
@@ -105,7 +109,11 @@ def check_usable(folder: RunFolder, parameters: Mapping[str, Any], resume: bool)
 
 @contextmanager
 def running(
-    folder: RunFolder, kind: str, experiment: str, parameters: Mapping[str, Any]
+    folder: RunFolder,
+    kind: str,
+    experiment: str,
+    parameters: Mapping[str, Any],
+    secrets: Collection[Any],
 ) -> Iterator[None]:
     """Keep `run.json` true to what happens in the block. A resumed run keeps its id."""
     earlier = folder.read(STATE) or {"id": uuid.uuid4().hex, "started": time.time()}
@@ -127,6 +135,9 @@ def running(
         status = (
             Status.KILLED if is_signalled() or not isinstance(error, Exception) else Status.FAILED
         )
-        folder.write(STATE, state | {"status": status, "ended": time.time(), "error": str(error)})
+        ending = {"status": status, "ended": time.time(), "error": scrubbed(str(error), secrets)}
+        # The first error may be a full disk, and is the one to tell.
+        with suppress(OSError):
+            folder.write(STATE, state | ending)
         raise
     folder.write(STATE, state | {"status": Status.FINISHED, "ended": time.time()})

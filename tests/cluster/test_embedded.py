@@ -84,3 +84,12 @@ def test_an_address_with_no_cluster_is_refused_at_once(monkeypatch):
         address = f"127.0.0.1:{unused.getsockname()[1]}"
         with pytest.raises(InputError, match="Cannot join"), ray_session(address):
             pass
+
+
+@pytest.mark.parametrize(("scheme", "kind"), [("ray", "Ray Client"), ("http", "dashboard")])
+def test_an_address_that_no_driver_can_join_is_explained(monkeypatch, scheme, kind):
+    monkeypatch.setattr(ray, "is_initialized", lambda: False)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        monkeypatch.setenv("RAY_ADDRESS", f"{scheme}://127.0.0.1:{server.getsockname()[1]}")
+        with pytest.raises(InputError, match=f"{kind}.*ray job submit"), ray_session():
+            pass

@@ -152,7 +152,7 @@ def test_secrets_are_not_saved_and_infinities_are():
     assert not [file for file in Path("run").rglob("*.*") if b"s3cret" in file.read_bytes()]
     saved = yaml.safe_load(Path("run/config.yaml").read_text())["target"]["args"]
     assert saved == args | {"api_key": "<hidden>", "feed": "<hidden>"}
-    with pytest.raises(InputError, match=r"args.api_key is a secret"):
+    with pytest.raises(InputError, match=r"args.api_key may be a secret"):
         adapt(staircase, GRID, {"python": turned, "args": saved})
 
 
