@@ -12,7 +12,7 @@ from tail_dist.envs import arguments
 from tail_dist.envs.distortions.base import DistortObservation, is_robot, layers, robot_of, unwired
 from tail_dist.envs.spaces import map_actions, mapped_action_space
 from tail_dist.errors import InputError
-from tail_dist.maps import ActionMap, ChannelMap
+from tail_dist.maps import ActionMap, AffineMap, Chain, ChannelMap, Echo, Recall
 from tail_dist.rollout.spaces import action_spec
 
 
@@ -61,8 +61,8 @@ class DistortActions(DistortObservation):
 
     keeps_terms = True
     clips_actions = True
-    undo: ActionMap | None = None
-    """From the policy's actions to those that have their effect, where one action tells."""
+    undo: ActionMap | Chain | None = None
+    """From the policy's actions to those that have their effect."""
 
     def __init__(self, env: gym.Env, **given: Any) -> None:
         super().__init__(env, only_moves=not is_robot(env), **given)
@@ -98,6 +98,11 @@ class DistortActions(DistortObservation):
         if self.robot is not None and self.echo.size:
             shown[self.echo] = self.robot.scales[self.echo] * self._sent
         return shown
+
+    @property
+    def echoes(self) -> list[Echo]:
+        scales = self.robot.scales[self.echo].tolist() if self.robot else []
+        return [Echo(int(self.echo[at]), at, scale=scale) for at, scale in enumerate(scales)]
 
     def chosen(self, actions: Sequence[int] | None) -> np.ndarray:
         if self.actions.is_discrete:
@@ -157,8 +162,6 @@ class RelativeActions(DistortActions):
     of target for a radian of angle: 1 makes targets start from the present pose.
     """
 
-    lossy = True
-
     def __init__(
         self,
         env: gym.Env,
@@ -178,6 +181,15 @@ class RelativeActions(DistortActions):
         if len(self._read) != len(chosen):
             raise InputError(f"channels must name one for each of the {len(chosen)} actions.")
 
+    def undo_behind(self, seen: AffineMap) -> Chain:
+        """The inverse, where `seen` takes the source's channels to those that this reads."""
+        same = np.eye(self.actions.size)
+        added = same[:, self._chosen] * self._factor
+        weight = np.hstack([same, -added @ seen.weight[self._read]])
+        return Chain(
+            [Recall(0, observation=True), AffineMap(weight, -added @ seen.bias[self._read])]
+        )
+
     def sense(self, channels: np.ndarray) -> np.ndarray:
         self._added = np.zeros(self.actions.size)
         self._added[self._chosen] = self._factor * channels[self._read]
@@ -190,11 +202,12 @@ class RelativeActions(DistortActions):
 class AccumulateActions(DistortActions):
     """Apply the sum of the episode's `actions` so far, which stops at the ends of their range."""
 
-    lossy = True
-
     def __init__(self, env: gym.Env, actions: Sequence[int] | None = None) -> None:
         super().__init__(env, actions=actions)
         self._adds = np.isin(np.arange(self.actions.size), self.chosen(actions))
+        same = np.eye(self.actions.size)
+        difference = AffineMap(np.hstack([same, -same * self._adds]), np.zeros(len(same)))
+        self.undo = Chain([Recall(1), difference])
 
     def forget(self) -> None:
         super().forget()

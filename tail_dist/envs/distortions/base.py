@@ -28,7 +28,7 @@ class DistortObservation(gym.ObservationWrapper, gym.utils.RecordConstructorArgs
     """
 
     lossy = False
-    """Whether the distortion withholds something that no map of one observation can bring back."""
+    """Whether the distortion withholds something that no inverse can bring back."""
     instant = True
     """Whether `forward` tells all that is shown, apart from noise."""
     keeps_terms = False

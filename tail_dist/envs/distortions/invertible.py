@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -11,7 +10,7 @@ from numpy.typing import ArrayLike
 from tail_dist.envs import arguments
 from tail_dist.envs.distortions.base import DistortObservation, unwired
 from tail_dist.errors import InputError
-from tail_dist.maps import AffineMap, ChannelMap
+from tail_dist.maps import AffineMap, ChannelMap, Wrap
 
 Channels = Sequence[int] | None
 
@@ -133,13 +132,8 @@ class WrapObservation(DistortObservation):
     def __init__(self, env: gym.Env, channels: Sequence[int]) -> None:
         super().__init__(env, channels=channels)
         chosen = arguments.indices(channels, "channels", self.size)
-        self.forward, self.backward = (partial(_wrapped, chosen, low) for low in (0, -np.pi))
-
-
-def _wrapped(chosen: np.ndarray, low: float, channels: np.ndarray) -> np.ndarray:
-    channels = np.array(channels, dtype=np.float64)
-    channels[..., chosen] = low + (channels[..., chosen] - low) % (2 * np.pi)
-    return channels
+        turn = np.full(len(chosen), 2 * np.pi)
+        self.forward, self.backward = Wrap(chosen, 0 * turn, turn), Wrap(chosen, -turn / 2, turn)
 
 
 class WarpObservation(DistortObservation):

@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import cast
+from typing import Any
 
 import gymnasium as gym
-import numpy as np
 
-from tail_dist.envs.distortions.actions import DistortActions, PermuteActions
+from tail_dist.envs.distortions.actions import DistortActions, PermuteActions, RelativeActions
 from tail_dist.envs.distortions.base import ChannelFunction, DistortObservation, is_robot, layers
-from tail_dist.maps import ActionMap, AffineMap, ChannelMap, Transform, UndoMap
+from tail_dist.maps import ActionMap, AffineMap, Chain, ChannelMap, UndoMap
 from tail_dist.rollout.spaces import observation_layout
 
 
@@ -19,8 +18,8 @@ class Truth:
     forward: ChannelFunction
     """Flat source channels (..., size) -> what the target shows, without noise or delay."""
     undo: UndoMap
-    """The exact inverse. Its transform is of the simplest family that holds it, or, with a warp,
-    a plain function that can be applied but not saved."""
+    """The exact inverse. Its transform is of the simplest family that holds it. With a warp, it
+    can be applied but not saved."""
     lossy: bool
     """Whether something is lost or late, so that even `undo` leaves the policy worse off."""
     instant: bool
@@ -44,23 +43,32 @@ def truth(env: gym.Env, source: gym.Env | None = None) -> Truth:
     """The truth about all the distortions round `env`, beyond those that `source` has."""
     faults, target = _faults(env, source), observation_layout(env.observation_space)
     stack = [fault for fault in faults if isinstance(fault, DistortObservation)]
-    acting = [fault for fault in faults if isinstance(fault, DistortActions | PermuteActions)]
-    action_maps = [fault.undo for fault in acting if fault.undo is not None]
+    drivers = [fault for fault in faults if isinstance(fault, DistortActions)]
     layout = stack[0].inner if stack else target
-    forward: ChannelFunction = ChannelMap.identity(layout.size)
-    backward: ChannelFunction = ChannelMap.identity(target.size)
-    forward = reduce(_then, [fault.forward for fault in stack], forward)
+    lossy, instant = any(each.lossy for each in stack), all(each.instant for each in stack)
+
+    forward: Any = ChannelMap.identity(layout.size)
+    action_maps: list[Any] = []
+    for fault in faults:
+        if not isinstance(fault, RelativeActions):
+            action_maps.append(getattr(fault, "undo", None))
+        elif isinstance(forward, ChannelMap | AffineMap):
+            action_maps.append(fault.undo_behind(forward.as_affine()))
+        else:
+            lossy = True
+        if isinstance(fault, DistortObservation):
+            forward = _then(forward, fault.forward)
+    backward: Any = ChannelMap.identity(target.size)
     backward = reduce(_then, [fault.backward for fault in reversed(stack)], backward)
+    action_maps = list(filter(None, action_maps))
     action_map = reduce(_then_act, action_maps) if action_maps else None
-    undo = UndoMap(cast(Transform, backward), layout, target, action_map)
-    lossy = any(fault.lossy for fault in stack)
+    undo = UndoMap(backward, layout, target, action_map, drivers[0].echoes if drivers else ())
     # The declared range may cut off what an inverse sends, and that must not lower the reference.
-    in_driver = is_robot(env) or any(isinstance(fault, DistortActions) for fault in acting)
-    instant = all(fault.instant for fault in stack)
-    return Truth(forward, undo, lossy, instant, is_reference=not (lossy or in_driver))
+    is_reference = instant and not (lossy or drivers or is_robot(env))
+    return Truth(forward, undo, lossy, instant, is_reference)
 
 
-def _then(first: ChannelFunction, second: ChannelFunction) -> ChannelFunction:
+def _then(first: Any, second: Any) -> ChannelFunction:
     if isinstance(first, ChannelMap) and isinstance(second, ChannelMap):
         index = second.index
         scale = second.scale * first.scale[index]
@@ -68,21 +76,13 @@ def _then(first: ChannelFunction, second: ChannelFunction) -> ChannelFunction:
     if isinstance(first, ChannelMap | AffineMap) and isinstance(second, ChannelMap | AffineMap):
         inner, outer = first.as_affine(), second.as_affine()
         return AffineMap(outer.weight @ inner.weight, outer(inner.bias))
-    return _Chain((first, second))
+    return Chain((first, second))
 
 
-def _then_act(first: ActionMap, second: ActionMap) -> ActionMap:
+def _then_act(first: ActionMap | Chain, second: ActionMap | Chain) -> ActionMap | Chain:
+    if isinstance(first, Chain) or isinstance(second, Chain):
+        return Chain((first, second))
     if first.sign is None or first.offset is None:
         return ActionMap(second(first.index), start=first.start)
     index = second.index
     return ActionMap(first.index[index], first.sign[index] * second.sign, second(first.offset))
-
-
-@dataclass(frozen=True)
-class _Chain:
-    functions: Sequence[ChannelFunction]
-
-    def __call__(self, channels: np.ndarray) -> np.ndarray:
-        for function in self.functions:
-            channels = function(channels)
-        return channels

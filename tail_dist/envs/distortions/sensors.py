@@ -13,7 +13,7 @@ from tail_dist.envs.distortions.base import DistortObservation, is_robot, layers
 from tail_dist.envs.spaces import widest_space
 from tail_dist.episodes import ObservationLayout
 from tail_dist.errors import InputError
-from tail_dist.maps import ChannelMap
+from tail_dist.maps import AffineMap, Chain, ChannelMap, Recall
 
 
 class AddNoise(DistortObservation):
@@ -75,7 +75,7 @@ class FilterObservation(DistortObservation):
     By default all `channels` are filtered, except for those that a robot's driver computes.
     """
 
-    lossy, instant, keeps_terms = True, False, True
+    instant, keeps_terms = False, True
 
     def __init__(
         self, env: gym.Env, smoothing: float, channels: Sequence[int] | None = None
@@ -86,6 +86,9 @@ class FilterObservation(DistortObservation):
             raise InputError(f"smoothing must lie between 0 and 1, not {smoothing}.")
         self._filtered = _sensors(env, channels, self.size)
         self._last: np.ndarray | None = None
+        kept = self._smoothing * np.isin(np.arange(self.size), self._filtered)
+        weight = np.hstack([np.eye(self.size), -np.diag(kept)]) / (1 - kept[:, None])
+        self.backward = Chain([Recall(1), AffineMap(weight, np.zeros(self.size))])
 
     def forget(self) -> None:
         self._last = None

@@ -1,0 +1,1 @@
+"""Walking robots with a faulty driver and the reality gap."""
