@@ -173,6 +173,6 @@ def _play(
         yield from (episode for episode in delivery.episodes if episode.steps)
         if delivery.error is not None:
             raise delivery.error
-        steps -= delivery.episodes[0].steps
+        steps -= delivery.episodes[0].steps + delivery.lost
         if not steps:
             return

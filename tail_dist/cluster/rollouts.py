@@ -59,7 +59,7 @@ class RolloutActor:
             runner = self._runner(name)
         except InputError as error:
             return portable(error)
-        return runner.observations, runner.actions
+        return runner.observations, runner.actions, runner.width
 
     def run(self, number: int, name: str, work: bytes) -> bytes:
         with suppress(KeyboardInterrupt), stopped_with(self._driver), undisturbed(STEP_SECONDS):
@@ -233,10 +233,11 @@ class ActorPool:
         role: Role,
         observations: ObservationLayout,
         actions: ActionSpec,
+        width: int,
     ) -> None:
         self._actors, self._name = actors, name
         self.role, self.observations, self.actions = role, observations, actions
-        self.size = len(actors.actors)
+        self.width, self.size = width, len(actors.actors)
 
     def submit(self, ticket: int, work: Work) -> None:
         self._actors.submit(ticket, self._name, work)

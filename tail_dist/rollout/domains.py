@@ -67,7 +67,7 @@ class LiveDomain:
 
     @undisturbed(STEP_SECONDS)
     def _run(self, requests: Sequence[EpisodeRequest]) -> list[Episode]:
-        units = [_Batch(batch) for batch in batches(requests, self.pool.role)]
+        units = [_Batch(batch) for batch in batches(requests, self.pool.role, self.pool.width)]
         queue = _Queue(units)
         out: dict[int, tuple[list[_Batch], float]] = {}
         try:

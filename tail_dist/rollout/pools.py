@@ -35,6 +35,8 @@ class Pool(Protocol):
     role: Role
     observations: ObservationLayout
     actions: ActionSpec
+    width: int
+    """How many episodes its simulator runs at once."""
     size: int
     """How many tickets may be out at once."""
 
@@ -54,13 +56,17 @@ def steps_of(work: Work) -> int:
 
 
 def deliver(runner: Runner, work: Work) -> Delivery:
-    episodes: list[Episode] = []
+    delivery = Delivery()
     for batch in work:
         try:
-            episodes += runner.run(batch)
+            delivery.episodes += runner.run(batch)
         except BaseException as error:
-            return Delivery(episodes + runner.latest_episodes(), int(runner.is_in_step), error)
-    return Delivery(episodes)
+            delivery.episodes += runner.latest_episodes()
+            delivery.error = error
+        delivery.lost += runner.unseen_steps()
+        if delivery.error is not None:
+            break
+    return delivery
 
 
 class LocalPool:
@@ -68,7 +74,7 @@ class LocalPool:
 
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
-        self.role = runner.role
+        self.role, self.width = runner.role, runner.width
         self.observations, self.actions = runner.observations, runner.actions
         self._waiting: dict[int, Work] = {}
 

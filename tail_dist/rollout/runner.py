@@ -1,9 +1,11 @@
 """Running requested episodes in real environments."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from enum import IntEnum
-from itertools import groupby
+from functools import cached_property, partial
+from itertools import cycle, groupby, islice
 from typing import Any, cast
 
 import gymnasium as gym
@@ -12,6 +14,7 @@ import numpy as np
 from tail_dist.episodes import Episode
 from tail_dist.errors import InputError, TailDistError
 from tail_dist.policies.protocol import Policy
+from tail_dist.rollout.batched import ALREADY_RESET, Batched, as_gymnasium
 from tail_dist.rollout.requests import Drive, EpisodeRequest, Script
 from tail_dist.rollout.spaces import action_spec, observation_layout
 from tail_dist.stopping import STEP_SECONDS, stop_if_signalled, undisturbed
@@ -32,18 +35,22 @@ class Role(IntEnum):
         return 1 if self is Role.TARGET else 16
 
 
-def batches(requests: Sequence[EpisodeRequest], role: Role) -> list[list[EpisodeRequest]]:
+def batches(
+    requests: Sequence[EpisodeRequest], role: Role, width: int = 1
+) -> Iterator[list[EpisodeRequest]]:
     """Split requests into the units that `Runner.run` takes.
 
-    A policy's rounding depends on its batch, so the split never depends on the number of workers.
+    A policy's rounding depends on its batch, and so may a batched simulator's resets. So the split
+    never depends on the number of workers.
     """
 
     def kind(request: EpisodeRequest) -> tuple[Any, ...]:
         drive = request.behaviour
         return (drive.policy, drive.deterministic) if isinstance(drive, Drive) else ()
 
-    runs = [list(run) for _, run in groupby(requests, kind)]
-    return [run[at : at + role.lanes] for run in runs for at in range(0, len(run), role.lanes)]
+    for driven, alike in groupby(requests, kind):
+        run, size = list(alike), role.lanes if driven and width == 1 else width
+        yield from (run[at : at + size] for at in range(0, len(run), size))
 
 
 class Runner:
@@ -56,8 +63,7 @@ class Runner:
         self.policies = policies
         self.before_moving: Callable[[], None] = stop_if_signalled
         """Called before each reset and step, which it may prevent by raising."""
-        self.is_in_step = False
-        """After an error: whether the environment may have taken a step that is in no episode."""
+        self._is_in_step = False
         self._make_env = make_env
         self._envs: list[gym.Env] = []
         self._can_open_more = True
@@ -70,27 +76,32 @@ class Runner:
         except BaseException:
             self.close()
             raise
-        self.action_space = self._envs[0].action_space
+        shape = self.observations.fields[0].shape
+        self.vector_shape = shape if len(shape) == 1 and not self.observations.is_dict else None
+        first = self._envs[0]
+        self.action_space = first.action_space
+        self.width = first.width if isinstance(first, Batched) and role is not Role.TARGET else 1
+        """How many episodes its simulator runs at once. A target runs one."""
 
     def run(self, batch: Sequence[EpisodeRequest]) -> list[Episode]:
         """One episode for each request of one of `batches`."""
         lanes = self._lanes = []
-        self.is_in_step = False
+        self._is_in_step = False
         with undisturbed(STEP_SECONDS):
             driven = isinstance(batch[0].behaviour, Drive)
-            envs = self._environments(len(batch) if driven else 1)
-            for at in range(0, len(batch), len(envs)):
-                for env, request in zip(envs, batch[at:], strict=False):
-                    lanes.append(_Lane(self, env, request))
-                if driven:
-                    self._drive(lanes[at:])
-                else:
-                    lanes[at].play_script()
+            count = len(self._environments(len(batch) if driven else 1)) * self.width
+            for at in range(0, len(batch), count):
+                self._start(batch[at : at + count])
+                (self._drive if driven else self._play)(lanes[at:])
         return self.latest_episodes()
 
     def latest_episodes(self) -> list[Episode]:
         """Those of the last `run`, as far as they got."""
         return [lane.episode() for lane in self._lanes]
+
+    def unseen_steps(self) -> int:
+        """The steps that the last `run` took, or after an error may have, and no episode holds."""
+        return self._is_in_step + sum(lane.unseen_steps for lane in self._lanes)
 
     def close(self) -> None:
         with undisturbed(), ExitStack() as stack:
@@ -112,24 +123,27 @@ class Runner:
 
     def _open(self) -> gym.Env:
         with self.blamed("when it was created"):
-            env = self._make_env()
+            env = as_gymnasium(self._make_env())
         if not all(hasattr(env, name) for name in ("observation_space", "action_space", "step")):
             raise InputError(
                 f"The {self.role.name.lower()}'s factory returned {type(env).__name__}, "
-                "not a Gymnasium environment."
+                "not a Gymnasium environment. Shimmy wraps dm_env's and the old Gym's."
             )
         return env
 
     def _environments(self, count: int) -> list[gym.Env]:
+        """Up to `count`, as far as the simulator allows."""
         while len(self._envs) < count and self._can_open_more:
-            env = self._open()
-            # `lambda: env` gives the same simulator each time, which cannot run two episodes.
-            first = self._envs[0]
-            self._can_open_more = getattr(env, "unwrapped", env) is not getattr(
-                first, "unwrapped", first
-            )
-            if self._can_open_more:
-                self._envs.append(env)
+            first = getattr(self._envs[0], "unwrapped", self._envs[0])
+            self._can_open_more = False
+            if isinstance(first, Batched):
+                break
+            # Some simulators allow one instance a process, and `lambda: env` has only one.
+            with suppress(InputError):
+                env = self._open()
+                if getattr(env, "unwrapped", env) is not first:
+                    self._envs.append(env)
+                    self._can_open_more = True
         return self._envs[:count]
 
     def _drive(self, lanes: Sequence["_Lane"]) -> None:
@@ -143,30 +157,84 @@ class Runner:
             actions, state = policy.act(seen, state, rng)
             if not np.isfinite(actions[running]).all():
                 raise InputError("The policy gave a NaN or infinite action.")
+            self._step(lanes, {row: lanes[row].sent(actions[row]) for row in running})
             for row in running:
-                lanes[row].step(lanes[row].sent(actions[row]))
                 seen[row] = lanes[row].seen()
+
+    def _play(self, lanes: Sequence["_Lane"]) -> None:
+        while actions := {row: lane.scripted() for row, lane in enumerate(lanes) if not lane.done}:
+            self._step(lanes, actions)
+
+    def _start(self, requests: Sequence[EpisodeRequest]) -> None:
+        seeds = [len(Role) * request.seed + self.role for request in requests]
+        if self.width > 1:
+            self.before_moving()
+            with self.blamed("in reset"):
+                starts = self._batched.reset_all(list(islice(cycle(seeds), self.width)))
+            self._lanes += map(partial(_Lane, self), requests, starts)
+            return
+        for env, request, seed in zip(self._envs, requests, seeds, strict=False):
+            self.before_moving()
+            with self.blamed("in reset"):
+                start = env.reset(seed=seed)
+            if not (isinstance(start, tuple | list) and len(start) == 2):
+                raise InputError(
+                    f"The {self.role.name.lower()}'s reset must return (observation, info). "
+                    f"{OLD_GYM}"
+                )
+            self._lanes.append(_Lane(self, request, start[0]))
+
+    def _step(self, lanes: Sequence["_Lane"], actions: dict[int, Any]) -> None:
+        """One step for each of these rows."""
+        if self.width > 1:
+            sent = {row: lanes[row].prepared(action) for row, action in actions.items()}
+            # The copies that have no episode must step too.
+            idle = next(iter(sent.values()))
+            every = np.array([sent.get(row, idle) for row in range(self.width)])
+            steps = self._moved(self._batched.step_all, every, lanes[min(sent)])
+            for row in sent:
+                lanes[row].record(steps[row])
+            self._is_in_step = False
+            return
+        for row, action in actions.items():
+            lane = lanes[row]
+            lane.record(self._moved(self._envs[row].step, lane.prepared(action), lane))
+            self._is_in_step = False
+
+    def _moved(self, step: Callable[[Any], Any], action: Any, lane: "_Lane") -> Any:
+        self.before_moving()
+        self._is_in_step = True
+        try:
+            return step(action)
+        except Exception:
+            with self.blamed(f"at step {len(lane.actions) + 1}"):
+                raise
+
+    @property
+    def _batched(self) -> Batched:
+        return cast(Batched, self._envs[0])
 
 
 class _Lane:
     """One episode in progress."""
 
-    def __init__(self, runner: Runner, env: gym.Env, request: EpisodeRequest) -> None:
-        self.runner, self.env, self.request = runner, env, request
-        self.rng = np.random.default_rng([request.seed, runner.role])
+    def __init__(self, runner: Runner, request: EpisodeRequest, start: Any) -> None:
+        self.runner, self.request = runner, request
         undo = request.behaviour.undo if isinstance(request.behaviour, Drive) else None
         self.running = None if undo is None else undo.start()
-        self.actions: list[np.ndarray] = []
+        self.most_steps = request.max_steps
+        if isinstance(request.behaviour, Script):
+            self.most_steps = min(self.most_steps, len(request.behaviour.actions))
+        self.actions: list[Any] = []
         self.rewards: list[float] = []
         self.terminated = self.truncated = False
-        runner.before_moving()
-        with runner.blamed("in reset"):
-            start = env.reset(seed=len(Role) * request.seed + runner.role)
-        if not (isinstance(start, tuple | list) and len(start) == 2):
-            raise InputError(
-                f"The {runner.role.name.lower()}'s reset must return (observation, info). {OLD_GYM}"
-            )
-        self.observations = [self._checked(start[0], step=0)]
+        self.unseen_steps = 0
+        """1 if the last step is left out, because the simulator did not show where it led."""
+        self.observations = [self._checked(start, step=0)]
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        return np.random.default_rng([self.request.seed, self.runner.role])
 
     @property
     def drive(self) -> Drive:
@@ -175,14 +243,11 @@ class _Lane:
 
     @property
     def done(self) -> bool:
-        return self.terminated or self.truncated or len(self.actions) >= self.request.max_steps
+        return self.terminated or self.truncated or len(self.actions) >= self.most_steps
 
-    def play_script(self) -> None:
-        assert isinstance(self.request.behaviour, Script)
-        for action in self.request.behaviour.actions:
-            if self.done:
-                break
-            self.step(action)
+    def scripted(self) -> np.ndarray:
+        """The script's next action."""
+        return cast(Script, self.request.behaviour).actions[len(self.actions)]
 
     def seen(self) -> np.ndarray:
         """The latest observation as the policy gets it."""
@@ -211,31 +276,37 @@ class _Lane:
         noise = drive.action_noise * spec.radius * self.rng.standard_normal(spec.size)
         return np.clip(action + noise, spec.low, spec.high)
 
-    def step(self, action: Any) -> None:
-        space = self.runner.action_space
+    def prepared(self, action: Any) -> Any:
+        """The action in the space's own shape and type. `record` then adds it to the episode."""
         if self.runner.actions.is_discrete:
-            action = sent = int(action)
-        else:
-            action = np.array(action, dtype=space.dtype).ravel()
-            # A copy, since some environments clip their action in place.
-            sent = action.reshape(space.shape).copy()
-        step = len(self.actions) + 1
-        self.runner.before_moving()
-        self.runner.is_in_step = True
-        with self.runner.blamed(f"at step {step}"):
-            observation, reward, *endings, _ = self.env.step(sent)
-        if len(endings) != 2:
+            self._action: Any = int(action)
+            return self._action
+        space = self.runner.action_space
+        self._action = np.array(action, dtype=space.dtype).reshape(space.shape)
+        # A copy, since some environments clip their action in place.
+        return self._action.copy()
+
+    def record(self, step: Any) -> None:
+        if not isinstance(step, tuple | list) or len(step) != 5:
             raise InputError(
                 f"The {self.runner.role.name.lower()}'s step must return (observation, reward, "
-                f"terminated, truncated, info), but gave {len(endings) + 3} values. {OLD_GYM}"
+                f"terminated, truncated, info), not {step!r:.80}. {OLD_GYM}"
             )
-        self.observations.append(self._checked(observation, step))
-        self.actions.append(action)
-        self.rewards.append(np.nan if reward is None else cast(float, reward))
-        self.terminated, self.truncated = map(bool, endings)
-        self.runner.is_in_step = False
+        observation, reward, terminated, truncated, info = step
+        if (terminated or truncated) and isinstance(info, dict) and info.get(ALREADY_RESET):
+            self.unseen_steps = 1
+        else:
+            self.observations.append(self._checked(observation, len(self.observations)))
+            self.actions.append(self._action)
+            self.rewards.append(np.nan if reward is None else reward)
+        self.terminated, self.truncated = bool(terminated), bool(truncated)
 
     def _checked(self, observation: Any, step: int) -> np.ndarray:
+        if type(observation) is np.ndarray and observation.shape == self.runner.vector_shape:
+            # The usual case, at a fifth of the cost: a search replays millions of steps.
+            channels = observation.astype(np.float64)
+            if math.isfinite(channels.dot(channels)):
+                return channels
         name, layout = self.runner.role.name.lower(), self.runner.observations
         try:
             channels = layout.flatten(observation).reshape(layout.size)
@@ -264,6 +335,6 @@ class _Lane:
             if spec.is_discrete
             else np.array(self.actions[:steps], dtype=np.float64).reshape(-1, spec.size)
         )
-        observations = np.stack(self.observations[: steps + 1])
+        observations = np.array(self.observations[: steps + 1])
         rewards = np.array(self.rewards, dtype=np.float64).reshape(steps)
         return Episode(observations, actions, rewards, self.terminated, self.truncated)
