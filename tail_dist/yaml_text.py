@@ -73,5 +73,9 @@ def parse_yaml(text: str | bytes, origin: str) -> Any:
         raise InputError(f"{origin} is not UTF-8 text: see position {error.position}.") from error
 
 
-def to_yaml(data: Any) -> str:
-    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+def to_yaml(data: Any, compact: bool = False) -> str:
+    """`compact` puts each innermost list or group in brackets."""
+    style = None if compact else False
+    return yaml.dump(
+        data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=style
+    )

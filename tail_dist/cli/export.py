@@ -35,7 +35,7 @@ def export(
     ] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace files that differ.")] = False,
 ) -> None:
-    """Write the map as NumPy code and as ONNX, and the map with its policy as one ONNX graph."""
+    """Write the map as NumPy code, C++, ONNX and a driver's patch, and with its policy as ONNX."""
     from tail_dist.episodes.stored import expanded
     from tail_dist.export.files import Export
     from tail_dist.maps.storage import load_map
@@ -45,13 +45,14 @@ def export(
 
     if normalize and not policy:
         raise InputError("--normalize goes with --policy.")
-    if out and out.suffix in (".onnx", ".py"):
+    if out and out.suffix in (".onnx", ".py", ".hpp", ".yaml"):
         raise InputError(f"--out names a folder, which gets several files, not {out}.")
     with readable(run) as folder:
         undo = load_map(folder)
         folder = folder if folder.is_dir() else folder.parent
         result = read_stored(folder / RESULT) or {}
-        files = Export(undo, float32)
+        is_told = source is not None or "actions" in result
+        files = Export(undo, float32, _actions(result, source) if is_told else None)
         if policy:
             actions = _actions(result, source)
             files.add_policies([_named_policy(policy, normalize, undo, actions)])

@@ -38,9 +38,6 @@ def chosen_action_space(space: gym.Space, undo: UndoMap) -> gym.Space:
         return space
     ours, rewiring = undo.action_space, undo.action_map
     _check_fit(space, ours.size, ours.is_discrete)
-    if undo.actions is not None and isinstance(space, gym.spaces.Box):
-        low, high = np.array([ours.low, ours.high], space.dtype).reshape(2, *space.shape)
-        return gym.spaces.Box(low, high, dtype=low.dtype.type)
     # Rewiring moves the bounds with the actions. A wrong gain leaves them as they were declared.
     if isinstance(rewiring, ActionMap) and (
         rewiring.sign is None or (abs(rewiring.sign) == 1).all()

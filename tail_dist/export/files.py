@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from tail_dist.episodes import ActionSpec
 from tail_dist.episodes.stored import atomic_path
 from tail_dist.errors import InputError
+from tail_dist.export.cpp_code import cpp_code
 from tail_dist.export.numpy_code import numpy_code
+from tail_dist.export.patch import find_patch, patch_yaml
 from tail_dist.maps import UndoMap
 from tail_dist.policies.blame import needs_extra
 from tail_dist.policies.protocol import Policy
@@ -14,13 +17,18 @@ from tail_dist.policies.protocol import Policy
 class Export:
     """Files are gathered in memory, so that a fault leaves the folder as it was."""
 
-    def __init__(self, undo: UndoMap, float32: bool = False) -> None:
+    def __init__(
+        self, undo: UndoMap, float32: bool = False, actions: ActionSpec | None = None
+    ) -> None:
+        """`actions` are the source's, which the map may not know."""
         self._undo = undo
         self.notes: list[str] = []
         self._files = {"undo.py": numpy_code(undo).encode()}
         functions = "undo(observation)" + (" and action(chosen)" if undo.action_map else "")
         functions = "start(), for each episode" if undo.has_memory else functions
         self._about = {"undo.py": f"the map for NumPy alone: {functions}"}
+        if not (undo.source.has_image or undo.target.has_image):
+            self._add_for_drivers(actions or undo.actions)
         try:
             with needs_extra("onnx", "Exporting to ONNX"):
                 from tail_dist.export import onnx_maps
@@ -58,7 +66,14 @@ class Export:
                     scratch.write_bytes(content)
         except OSError as error:
             raise InputError(f"Cannot write to the folder {folder}: {error.strerror}.") from error
-        for pattern in ("undo.onnx", "action.onnx", "adapted.onnx", "adapted-[0-9]*.onnx"):
+        for pattern in (
+            "undo.hpp",
+            "patch.yaml",
+            "undo.onnx",
+            "action.onnx",
+            "adapted.onnx",
+            "adapted-[0-9]*.onnx",
+        ):
             for file in sorted(folder.glob(pattern)):
                 if file.name not in self._files:
                     self.notes.append(f"{file} is not part of this export. Do not mix them.")
@@ -67,6 +82,14 @@ class Export:
         width = max(map(len, self._about))
         lines = [f"  {name:{width}}  {about}" for name, about in self._about.items()]
         return "\n".join(lines + self.notes)
+
+    def _add_for_drivers(self, actions: ActionSpec | None) -> None:
+        self._files["undo.hpp"] = cpp_code(self._undo, actions).encode()
+        self._about["undo.hpp"] = "the map for C++17 alone: tail_dist::Undo"
+        patch = find_patch(self._undo, actions)
+        self._files["patch.yaml"] = patch_yaml(patch).encode()
+        share = "only part of the fix" if patch.not_covered else "the fix"
+        self._about["patch.yaml"] = f"{share}, to make by hand in the driver in place of the map"
 
     def _add_graph(self, name: str, about: str, content: bytes) -> None:
         from tail_dist.export.graph import signature

@@ -12,6 +12,7 @@ from tail_dist.errors import InputError
 from tail_dist.export.graph import Graph
 from tail_dist.export.onnx_maps import MapGraph, input_name, precision
 from tail_dist.maps import UndoMap
+from tail_dist.maps.echoes import restores_echoes
 from tail_dist.policies.adapted import AdaptedPolicy
 from tail_dist.policies.blame import blamed
 from tail_dist.policies.filters import Filter, Reorder
@@ -79,19 +80,17 @@ def _undoes_sent_echoes(undo: UndoMap) -> bool:
     """
     if undo.has_memory or not undo.writes_echoes:
         return False
-    actions = undo.action_space.sample(np.random.default_rng(0), _TRIAL_STEPS)
+    space = undo.action_space
+    actions = space.sample(np.random.default_rng(0), _TRIAL_STEPS)
+    if not space.is_discrete:
+        # A range such as ±100 says nothing of what a policy does.
+        actions = space.centre + (actions - space.centre) / np.maximum(space.radius, 1)
     # The last row is an episode's start.
     chosen, sent = (
         np.pad(undo.action_features(own), ((0, 1), (0, 0)))
         for own in (actions, undo.start().action(actions))
     )
-    for table in undo.echo_tables:
-        shown = np.zeros((len(sent), undo.target.size))
-        shown[:, table["shown"]] = sent[:, table["action"]] * table["scale"] + table["offset"]
-        echoed = chosen[:, table["action"]] * table["scale"] + table["offset"]
-        if not np.allclose(undo.transform(shown)[:, table["channel"]], echoed, atol=1e-5):
-            return False
-    return True
+    return restores_echoes(undo.transform, undo.target.size, undo.echoes, chosen, sent)
 
 
 def _filtered(graph: Graph, channels: str, step: Filter, dtype: str) -> str:

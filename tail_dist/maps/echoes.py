@@ -44,6 +44,23 @@ def echo_tables(
     return tables
 
 
+def restores_echoes(
+    transform: Callable[[np.ndarray], np.ndarray],
+    inputs: int,
+    echoes: Sequence[Echo],
+    chosen: np.ndarray,
+    sent: np.ndarray,
+) -> bool:
+    """Whether `transform` shows these `chosen` actions (N, size) where `sent` was fed back."""
+    for table in echo_tables(echoes, transform, inputs):
+        shown = np.zeros((len(sent), inputs))
+        shown[:, table["shown"]] = sent[:, table["action"]] * table["scale"] + table["offset"]
+        echoed = chosen[:, table["action"]] * table["scale"] + table["offset"]
+        if not np.allclose(transform(shown)[:, table["channel"]], echoed, atol=1e-5):
+            return False
+    return True
+
+
 def recognise_echoes(x: np.ndarray, y: np.ndarray, tables: list, latest: deque) -> np.ndarray:
     """Where x shows a recent action, as chosen or as sent, put the chosen one into y.
 

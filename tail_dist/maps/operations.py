@@ -164,6 +164,12 @@ class ActionMap:
     def outputs(self) -> int:
         return len(self.index)
 
+    def as_affine(self) -> AffineMap:
+        """Of Box actions."""
+        assert self.sign is not None
+        assert self.offset is not None
+        return ChannelMap(self.index, self.sign, self.offset, self.outputs).as_affine()
+
     def inverse(self) -> "ActionMap":
         back = np.argsort(self.index)
         if self.sign is None or self.offset is None:

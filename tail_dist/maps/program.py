@@ -10,8 +10,8 @@ import numpy as np
 
 from tail_dist.episodes import ActionSpec
 from tail_dist.errors import InputError
-from tail_dist.maps.echoes import Echo
-from tail_dist.maps.operations import ChannelMap, Operation, Recall
+from tail_dist.maps.echoes import Echo, restores_echoes
+from tail_dist.maps.operations import Chain, ChannelMap, Clip, Operation, Recall
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,8 +80,15 @@ class Program:
         self._chosen = self._slots(depth * width)
         self._undone = self._slots(sizes[1] * any(each.observation for each in recalls))
 
+        for channel, action, lag, scale, _ in echoes:
+            if not (0 <= channel < sizes[1] and 0 <= action < width and lag >= 1 and scale):
+                raise InputError(f"The echo in channel {channel} does not fit the map's spaces.")
+
         self.observing = self._steps(observing, sizes[0], pads_with_first=True)
-        if echoes:
+        if echoes and actions is not None:
+            # An estimator must get the same input, whichever action the loop feeds back.
+            if at := _where_echoes_are_restored(observing, acting, echoes, sizes, actions):
+                self.observing[at:at] = self._echoing(echoes, sizes[1])
             self.observing += self._echoing(echoes, sizes[1])
         if self._undone.size:
             self.observing.append(_storing(sizes[1], self._undone, sizes[1]))
@@ -122,11 +129,40 @@ class Program:
     def _echoing(self, echoes: Sequence[Echo], width: int) -> list[Step]:
         index, units = 1 + np.arange(width), ChannelMap.identity(width)
         for channel, action, lag, scale, offset in echoes:
-            if not (0 <= channel < width and 0 <= action < self._width and lag >= 1 and scale):
-                raise InputError(f"The echo in channel {channel} does not fit the map's spaces.")
             index[channel] = 1 + width + self._chosen[(lag - 1) * self._width + action]
             units.scale[channel], units.offset[channel] = scale, offset
         return [Tap(index, index, 0, width, 0), *([] if units.is_identity else [units])]
+
+
+def _where_echoes_are_restored(
+    observing: Sequence[Operation],
+    acting: Sequence[Operation],
+    echoes: Sequence[Echo],
+    sizes: tuple[int, int],
+    actions: ActionSpec,
+) -> int:
+    """The place of the first recall, if the operations before it undo the action map in the echoes.
+
+    Only that proves that the channels are in the source's order there. Otherwise 0.
+    """
+    at = next((at for at, each in enumerate(observing) if isinstance(each, Recall)), 0)
+    before, send = (
+        Chain(observing[:at]),
+        Chain([own for own in acting if not isinstance(own, Clip)]),
+    )
+    if (
+        not at
+        or any(isinstance(own, Recall) for own in acting)
+        or len(before(np.zeros(sizes[0]))) != sizes[1]
+    ):
+        return 0
+    chosen = actions.sample(np.random.default_rng(0), 8)
+    sent = send(chosen)
+    if actions.is_discrete:
+        chosen, sent = actions.encode(chosen), actions.encode(sent)
+    return at * (
+        not np.allclose(chosen, sent) and restores_echoes(before, sizes[0], echoes, chosen, sent)
+    )
 
 
 def _storing(width: int, slots: np.ndarray, outputs: int) -> Tap:

@@ -33,10 +33,13 @@ class UndoMap:
     target: ObservationLayout
     action_map: ActionMap | Transform | None = None
     echoes: Sequence[Echo] = ()
-    """Behind an action map, the policy's own action is written into these, after `transform`.
-    So a filter or network must take past actions from `Recall.actions`, and not from them."""
+    """Behind an action map, the policy's own action is written into these after `transform`.
+
+    It is also written before the first `Recall`, if the operations up to there undo the action map
+    in these channels. If not, a filter or network must take past actions from `Recall.actions`.
+    """
     actions: ActionSpec | None = None
-    """The source's. Needed only to recall actions where no action map tells their kind."""
+    """The source's. A map that recalls actions needs it, unless an action map tells their kind."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "echoes", tuple(Echo(*echo) for echo in self.echoes))

@@ -69,7 +69,8 @@ class Problem:
     """Batches are sized by this, so that a run whose cap is raised asks for what it already has."""
 
     def undo_map(self, transform: Transform, action_map: ActionMap | None = None) -> UndoMap:
-        return UndoMap(transform, self.source.observations, self.target.observations, action_map)
+        layouts = self.source.observations, self.target.observations
+        return UndoMap(transform, *layouts, action_map, actions=self.source.actions)
 
 
 class Verdict(StrEnum):

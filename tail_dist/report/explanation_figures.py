@@ -89,7 +89,8 @@ def channels_figure(outcome: Outcome) -> Figure:
         found[:, : values.shape[1]] = np.quantile(values[:, :size], [0.05, 0.5, 0.95], axis=0)
         return (found - mean) / deviation
 
-    ranges = [quantiles(each) for each in (source, before, outcome.undo.transform(before))]
+    after = np.concatenate([outcome.undo.mapped(episode) for episode in outcome.held_out])
+    ranges = [quantiles(each) for each in (source, before, after)]
     labels = labels_of(outcome.undo)[0]
     rows = np.array_split(np.arange(size), math.ceil(size / MOST_LABELS))
     width = max(6.5, 1.5 + 0.21 * len(rows[0]))

@@ -93,7 +93,12 @@ def test_the_map_is_still_exported_when_the_run_s_policy_is_gone(run, repaired):
         moved.rename(repaired.parent / "policy.pt")
     assert code == 0
     assert "policy.pt does not exist" in text
-    assert sorted(path.name for path in Path("here").iterdir()) == ["undo.onnx", "undo.py"]
+    assert sorted(path.name for path in Path("here").iterdir()) == [
+        "patch.yaml",
+        "undo.hpp",
+        "undo.onnx",
+        "undo.py",
+    ]
 
 
 @pytest.mark.usefixtures("ray_cluster")

@@ -6,7 +6,10 @@ import pytest
 
 import tail_dist
 from tail_dist.cli.record import record
-from tail_dist.episodes.recordings import read_recording, write_recording
+from tail_dist.episodes import ActionSpec, ObservationLayout
+from tail_dist.episodes.recordings import fit_recording, read_recording, write_recording
+from tail_dist.export.onnx_maps import map_onnx
+from tail_dist.maps import AffineMap, UndoMap
 
 
 def test_all_four_formats_give_the_same_map_and_name_the_columns():
@@ -32,3 +35,16 @@ def test_all_four_formats_give_the_same_map_and_name_the_columns():
         assert "degrees for radians" in result.explain()
         maps.append(vars(result.undo.transform))
     np.testing.assert_equal(maps[1:], maps[:1] * 3)
+
+
+@pytest.mark.parametrize(("offset", "dtype"), [(5e6, "double"), (3, "float")])
+def test_a_log_with_a_large_offset_is_exported_in_float64(offset, dtype):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    states = np.random.default_rng(0).normal(0, 0.1, (50, 2))
+    np.savez("log.npz", obs=states + np.array([offset, 0]), actions=np.zeros(49))
+    source, shift = ObservationLayout.vector(2), AffineMap(np.eye(2), np.array([-offset, 0]))
+    log = fit_recording(read_recording("log.npz"), ActionSpec(2), source)
+    session = onnxruntime.InferenceSession(map_onnx(UndoMap(shift, source, log.observations)))
+    assert session.get_inputs()[0].type == f"tensor({dtype})"
+    shown = log.observations.unflatten(log.episodes[0].observations)
+    np.testing.assert_allclose(session.run(None, {"observation": shown})[0], states, atol=1e-6)

@@ -21,6 +21,7 @@ from tail_dist.policies.heads import Bounded, Categorical, Gaussian
 from tail_dist.policies.loading import load_policy
 from tail_dist.policies.mlp import ACTIVATIONS, Dense, Mlp, StateDependentNoise
 from tail_dist.policies.network import assemble
+from tests.chains import MAPS
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -205,6 +206,19 @@ def test_an_mlp_exports_with_its_filters_and_head(last, head):
 def test_other_networks_export_with_their_state(form, kind):
     torch.manual_seed(0)
     assert_exports(in_form(form, kind(), TORQUE), REWIRED)
+
+
+def test_a_map_s_memory_and_a_recurrent_policy_s_state_go_side_by_side():
+    torch.manual_seed(0)
+    undo, policy = MAPS["estimator"], in_form("script", Recurrent(), TORQUE)
+    content, adapted = adapted_onnx(undo, policy), AdaptedPolicy(policy, undo)
+    further = onnxruntime.InferenceSession(content).get_inputs()[1:]
+    assert [own.name for own in further] == ["state_0", "state_1", "state_2"]
+    state, graph_state = None, [np.zeros(own.shape, np.float32) for own in further]
+    for observation in np.float32(CHANNELS[:8, None]):
+        action, *graph_state = run(content, observation, *graph_state)
+        expected, state = adapted.predict(observation, state, deterministic=True)
+        assert_same([action], expected)
 
 
 class Branches(nn.Module):

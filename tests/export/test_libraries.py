@@ -1,7 +1,5 @@
 """Behind the true map, each library must go through the source's own episode."""
 
-from dataclasses import replace
-
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -15,7 +13,7 @@ from tail_dist.envs.distortions import distort, truth
 from tail_dist.errors import InputError
 from tail_dist.export.rllib import UndoActions, UndoObservations
 from tail_dist.export.sb3 import VecUndoDistortion
-from tests.chains import BOX, MAPS, Noise
+from tests.chains import MAPS, Noise
 
 TASKS = {
     "discrete": (lambda: gym.make("CartPole-v1"), {"order": [1, 0]}),
@@ -85,7 +83,7 @@ def test_the_rllib_connectors(task, normalize):
 
 @pytest.mark.usefixtures("ray_cluster")
 def test_the_rllib_connectors_keep_a_memory_for_each_episode():
-    undo = replace(MAPS["actions"], actions=BOX)
+    undo = MAPS["actions"]
 
     def episodes(make, to_module, to_env, weights=None):
         config = (

@@ -21,7 +21,18 @@ from tail_dist.maps.storage import load_map, save_map
 from tail_dist.policies.adapted import AdaptedPolicy
 from tail_dist.rollout.requests import Drive, EpisodeRequest
 from tail_dist.rollout.runner import Role, Runner
-from tests.chains import BOX, MAPS, affine, episode_for, follow, vector
+from tests.chains import (
+    BOX,
+    ECHOES,
+    MAPS,
+    REWIRED,
+    WIDE,
+    affine,
+    episode_for,
+    follow,
+    undo_map,
+    vector,
+)
 
 RNG = np.random.default_rng(0)
 SHOWN, CHOSEN = RNG.normal(size=(12, 6)), RNG.normal(size=(12, 3))
@@ -126,6 +137,26 @@ def test_the_policy_sees_its_own_action_whichever_is_fed_back(feeds_back, runnin
             fed_back = np.r_[chosen if feeds_back == "chosen" else sent, fed_back[:3]]
             own = np.r_[chosen, own[:3]]
     np.testing.assert_allclose(undo(SHOWN[0]), shift(SHOWN[0]), atol=1e-6)
+
+
+def test_an_estimator_gets_the_same_input_whichever_action_is_fed_back():
+    back = REWIRED.inverse()
+    wiring = ChannelMap(
+        np.r_[2, 0, 1, 3 + back.index], np.r_[1, 1, 1, back.sign], np.r_[0, 0, 0, back.offset], 6
+    )
+    undo = undo_map(Chain([wiring, Recall(2), affine(6, 18)]), REWIRED, echoes=ECHOES)
+    own, sent = (
+        np.c_[SHOWN[:, :3], late(fed, 1, np.zeros(3))] for fed in (CHOSEN, REWIRED(CHOSEN))
+    )
+    np.testing.assert_array_equal(follow(undo, own, CHOSEN)[0], follow(undo, sent, CHOSEN)[0])
+
+
+def test_no_echo_is_written_into_channels_that_are_yet_to_be_put_in_order():
+    reverse = ChannelMap(np.arange(6)[::-1], np.ones(6), np.zeros(6), 12)
+    chain = Chain([ChannelMap.identity(6), Recall(1), reverse])
+    for action_map in (REWIRED, WIDE):
+        undone = follow(undo_map(chain, action_map, echoes=ECHOES), SHOWN, CHOSEN)[0]
+        np.testing.assert_array_equal(undone[:, :3], SHOWN[:, :2:-1])
 
 
 class Counts:

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tail_dist.episodes.files import load_episodes
 from tail_dist.errors import InputError
-from tail_dist.maps import AffineMap, UndoMap
+from tail_dist.maps import AffineMap, Chain, Recall, UndoMap
 from tail_dist.policies.loading import load_policy
 from tail_dist.rollout.domains import LiveDomain
 from tail_dist.rollout.ledger import StoredLedger
@@ -69,6 +69,20 @@ def same(episodes, others):
 @pytest.fixture
 def robot(tmp_path):
     return Robot(tmp_path / "diary")
+
+
+def test_a_stored_episode_is_replayed_only_for_a_map_that_remembers_the_same(robot, tmp_path):
+    def request(domain, share):
+        layout, smoothing = domain.observations, np.kron([1 - share, share], np.eye(2))
+        undo = UndoMap(Chain([Recall(1), AffineMap(smoothing, np.zeros(2))]), layout, layout)
+        return [EpisodeRequest(Drive(undo=undo, deterministic=False), 20, seed=7)]
+
+    spent = []
+    for share in (0.5, 0.5, 0.25):
+        domain = stored_domain(robot, tmp_path / "ledger")
+        domain.collect(request(domain, share))
+        spent.append(domain.ledger.spent)
+    assert 0 < spent[0] == spent[1] < spent[2]
 
 
 def test_asking_past_the_budget_takes_no_step(robot, tmp_path):

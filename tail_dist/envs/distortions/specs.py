@@ -7,7 +7,16 @@ from typing import Any
 import gymnasium as gym
 
 from tail_dist.envs import arguments
-from tail_dist.envs.distortions import actions, camera, imu, invertible, joints, physics, sensors
+from tail_dist.envs.distortions import (
+    actions,
+    camera,
+    imu,
+    invertible,
+    joints,
+    patched,
+    physics,
+    sensors,
+)
 from tail_dist.envs.distortions.base import is_robot, robot_of
 from tail_dist.errors import InputError
 
@@ -48,6 +57,7 @@ KINDS: dict[str, Callable[..., gym.Env]] = {
     "imu": imu.TurnImu,
     "world_frame": imu.InWorldFrame,
     "quaternion": imu.MisreadQuaternion,
+    "patch": patched.PatchDriver,
     **camera.KINDS,
 }
 

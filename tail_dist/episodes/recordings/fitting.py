@@ -31,7 +31,25 @@ def fit_recording(
     is_bare = not (recording.declares_actions or layout.is_dict or layout.fields[0].shape[1:])
     if observations is not None and observations.size == layout.size and is_bare:
         layout = replace(layout, fields=tuple(_fields_that_hold(episodes, observations)))
-    return Recording(episodes, layout, actions)
+    return Recording(episodes, _widened(layout, episodes), actions)
+
+
+def _widened(layout: ObservationLayout, episodes: Sequence[Episode]) -> ObservationLayout:
+    """With float64 where float32 would blur a channel's movement, as beside a large offset."""
+    if layout.has_image:
+        return layout
+    logged = np.concatenate([episode.observations for episode in episodes])
+    with np.errstate(over="ignore"):
+        lost = np.abs(logged - logged.astype(np.float32)).max(axis=0)
+    spread = np.ptp(logged, axis=0)
+    # A constant loses nothing that matters, and neither does one with float64's own rounding in it.
+    blurred = (lost > 1e-4 * spread) & (spread > 1e-13 * np.abs(logged[0])) & (lost > 1e-6)
+    parts = np.split(blurred, np.cumsum([field.size for field in layout.fields])[:-1])
+    fields = (
+        replace(field, dtype="float64") if field.dtype == "float32" and own.any() else field
+        for field, own in zip(layout.fields, parts, strict=True)
+    )
+    return replace(layout, fields=tuple(fields))
 
 
 def _fields_that_hold(episodes: Sequence[Episode], layout: ObservationLayout) -> Iterator[Field]:
