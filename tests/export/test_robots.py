@@ -1,7 +1,6 @@
 """The exports of a robot's repair, in a loop of the user's own and in its driver."""
 
 import json
-import runpy
 import subprocess
 import sys
 from dataclasses import replace
@@ -15,12 +14,10 @@ import pytest
 from tail_dist.envs.distortions import distort, truth
 from tail_dist.export.files import Export
 from tail_dist.export.numpy_code import numpy_code
-from tail_dist.maps import Echo
 from tail_dist.maps.patch import read_patch
 from tail_dist.policies.adapted import AdaptedPolicy
 from tail_dist.policies.loading import load_policy
 from tail_dist.rollout.spaces import action_spec, observation_layout
-
 from tests.pup import FOLDER, GAP, pup, trot
 
 ROOT = Path(__file__).parents[2]
