@@ -25,6 +25,7 @@ from tail_dist.maps.explain import explain
 from tail_dist.methods.problem import Outcome, Problem, Verdict
 from tail_dist.policies.adapted import AdaptedPolicy
 from tail_dist.policies.protocol import Policy
+from tail_dist.report.page import report_page
 from tail_dist.report.progress import Progress
 from tail_dist.report.scoring import Scorer, open_healthy, true_map
 from tail_dist.report.tracking import tracked
@@ -39,7 +40,9 @@ from tail_dist.store.folder import (
     CONFIG,
     EPISODES,
     EXPLANATION,
+    FIGURES,
     METRICS,
+    REPORT,
     RESULT,
     RunFolder,
     claimed,
@@ -200,8 +203,10 @@ class _Run:
         """The map is saved first, and `result.json` last: it marks the run as finished."""
         config, folder = self.config, self.folder
         folder.remove(RESULT)
+        folder.remove(REPORT)
         files = save_outcome(folder, outcome)
-        explanation = explain(outcome.undo, outcome.findings).text()
+        explained = explain(outcome.undo, outcome.findings)
+        explanation = explained.text()
         folder.write(EXPLANATION, explanation + "\n")
         score = None
         if self.scorer is not None:
@@ -217,15 +222,13 @@ class _Run:
         self.ledger.position = self.ledger.spent
         self.reporter.metrics(metrics)
         self.progress.phase("Drawing the figures")
-        try:
+        with _spared("The figures could not be drawn"):
             files |= save_figures(folder, outcome, self.scorer)
-        except Exception as error:
-            # The verdict cost target steps, and a picture must not take it away.
-            print(f"The figures could not be drawn: {error!r}", file=sys.stderr)
         details = {
             "verdict": outcome.verdict,
             "reasons": outcome.reasons,
             "explanation": explanation,
+            "changes": explained.to_json()["changes"],
             "method": config.method,
             "target_steps": self.ledger.spent,
             "target_step_cap": 0 if isinstance(self.target, Recording) else config.target_steps,
@@ -237,6 +240,10 @@ class _Run:
             "files": files,
             "seconds": self.progress.seconds(),
         }
+        with _spared("The report could not be written"):
+            page = report_page(details, outcome.undo, self.source.actions, folder.path / FIGURES)
+            folder.write(REPORT, page)
+            files["Report"] = REPORT
         folder.write(RESULT, details)
         policies = self.policies if outcome.learned_policy is None else [outcome.learned_policy]
         shapes = (side.actions.shape for side in (self.target, self.source))
@@ -305,6 +312,15 @@ class _Run:
         if ledger.spent:
             self.progress.note(f"Resuming from the {ledger.spent:,} target steps taken before.")
         return ledger
+
+
+@contextmanager
+def _spared(failure: str) -> Iterator[None]:
+    """The verdict cost target steps, and a picture must not take it away."""
+    try:
+        yield
+    except Exception as error:
+        print(f"{failure}: {error!r}", file=sys.stderr)
 
 
 def _domain(side: inputs.Side, layout: ObservationLayout, rewards: bool, **live: Any) -> Domain:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from tail_dist.episodes import Episode
 from tail_dist.episodes.recordings import write_probes
+from tail_dist.maps.explain.wording import labels_of
 from tail_dist.maps.storage import save_map
 from tail_dist.methods.problem import Outcome
 from tail_dist.policies.storage import save_policy
@@ -36,11 +37,14 @@ def save_figures(folder: RunFolder, outcome: Outcome, scorer: Scorer | None) -> 
     """Gives the name of the figure to look at first."""
     from tail_dist.report.explanation_figures import save_explanation_figures
     from tail_dist.report.figures import curves_figure, paths_figure
+    from tail_dist.report.replay_figure import replay_figure
 
     shutil.rmtree(folder.path / FIGURES, ignore_errors=True)
     figures = {"curves.png": curves_figure(read_curves(folder.path / METRICS))}
     if panels := _paths(outcome, scorer):
         figures["trajectories.png"] = paths_figure(panels, outcome.undo.source.names)
+    if outcome.replay is not None:
+        figures["replay.png"] = replay_figure(outcome.replay, labels_of(outcome.undo)[1].names)
     save_explanation_figures(outcome, folder.path / FIGURES)
     write_figures(folder, figures)
     picture = f"{FIGURES}/{'trajectories' if panels else 'frames'}.png"

@@ -32,9 +32,19 @@ class Result:
     def policy(self) -> AdaptedPolicy:
         return self.policies[0]
 
+    @property
+    def reasons(self) -> Sequence[str]:
+        """Why the verdict is what it is, and what to try."""
+        return self.details["reasons"]
+
+    @property
+    def changes(self) -> list[dict[str, Any]]:
+        """What changed in the target, as in the explanation's JSON."""
+        return self.details["changes"]
+
     def explain(self) -> str:
         """What changed in the target, the verdict, and the reasons for it."""
-        verdict = "\n".join([f"Verdict: {self.verdict}", *self.details["reasons"]])
+        verdict = "\n".join([f"Verdict: {self.verdict}", *self.reasons])
         parts = [self.details["explanation"], verdict]
         # An explanation that the evidence does not back must not be the first thing read.
         return "\n\n".join(parts if self.is_success else reversed(parts))

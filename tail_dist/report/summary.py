@@ -25,6 +25,15 @@ def score_rows(score: Mapping[str, float]) -> Rows:
     }
 
 
+def result_rows(result: Mapping[str, Any]) -> Rows:
+    scored = score_rows(result["score"]) if result["score"] else {}
+    return {f"scored {name}": row for name, row in scored.items()} | result["evidence"]
+
+
+def columns_of(rows: Rows) -> list[str]:
+    return [column for column in COLUMNS if any(column in row for row in rows.values())]
+
+
 def score_line(score: Mapping[str, float]) -> str:
     return (
         f"Against the true map: recovery {number(score['recovery'])}, "
@@ -33,7 +42,7 @@ def score_line(score: Mapping[str, float]) -> str:
 
 
 def table(rows: Rows) -> Table:
-    columns = [column for column in COLUMNS if any(column in row for row in rows.values())]
+    columns = columns_of(rows)
     drawn = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     drawn.add_column("")
     for column in columns:
@@ -56,8 +65,7 @@ def number(value: float | str) -> str:
 
 def summary(result: Mapping[str, Any]) -> RenderableType:
     verdict, score, location = result["verdict"], result["score"], result["location"]
-    rows = {f"scored {name}": row for name, row in (score_rows(score) if score else {}).items()}
-    rows |= result["evidence"]
+    rows = result_rows(result)
     parts: list[RenderableType] = [table(rows), ""] if rows else []
     if score:
         parts += [Text(score_line(score)), ""]

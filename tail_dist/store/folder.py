@@ -29,11 +29,12 @@ CHECKPOINTS = "checkpoints"
 MAP = "map"
 FIGURES = "figures"
 EXPLANATION = "explanation.txt"
+REPORT = "report.html"
 LEARNED_POLICY = "policy.safetensors"
 PROBES = "probes.csv"
 TRIALS = "trials"
 SUMMARY = "summary.csv"
-RESULTS = (CONFIG, RESULT, EXPLANATION, MAP, LEARNED_POLICY, PROBES, FIGURES, SUMMARY)
+RESULTS = (CONFIG, RESULT, EXPLANATION, REPORT, MAP, LEARNED_POLICY, PROBES, FIGURES, SUMMARY)
 """What MLflow gets as artifacts."""
 CONTENTS = (*RESULTS, METRICS, EPISODES, CHECKPOINTS, TRIALS)
 LOCK = ".lock"

@@ -60,6 +60,7 @@ def test_mlflow_holds_the_run_and_a_model_that_loads(demo):
     assert {"wasserstein", "target_return", "undo_error"} <= set(run.data.metrics)
     steps = [point.step for point in client.get_metric_history(run.info.run_id, "undo_error")]
     assert max(steps) == run.data.metrics["target_steps"]
+    assert "Behind the repair" in mlflow.artifacts.load_text(f"{run.info.artifact_uri}/report.html")
     model = mlflow.pyfunc.load_model(f"{run.info.artifact_uri}/model")
     expected = tail_dist.load(folder)(CELLS)
     for batch in (CELLS, pd.DataFrame(CELLS)):

@@ -44,6 +44,7 @@ class Robot(gym.Env):
         self._start = self._standing()
         self.default_pose = self._start[self._angles]
         self.action_scale = self._each(given.action_scale, "action_scale")
+        self.dt = 1 / given.control_rate
         self._substeps = self._physics_steps()
         if given.gains is not None:
             stiffness = self._each(given.gains.stiffness, "gains.stiffness")
