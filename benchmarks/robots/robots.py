@@ -14,15 +14,27 @@ class Public:
     name: str
     policy: str
 
-    def settings(self, robots: Path) -> dict[str, object]:
-        folder = robots / self.name
-        source = {"robot": HERE / f"{self.name}.yaml", "args": {"scene": folder / "scene.xml"}}
-        return {"policy": folder / self.policy, "source": source}
+    def settings(self, folder: Path) -> dict[str, object]:
+        scene = folder / self.name / "scene.xml"
+        source = {"robot": HERE / f"{self.name}.yaml", "args": {"scene": scene}}
+        return {"policy": folder / self.name / self.policy, "source": source}
 
 
 class Pup:
-    def settings(self, robots: Path) -> dict[str, object]:
+    def settings(self, folder: Path) -> dict[str, object]:
         return {"policy": f"{PUP / 'trot.py'}:trot", "source": PUP / "robot.yaml"}
+
+
+@dataclass(frozen=True)
+class Zoo:
+    """A task of the other benchmark. It has no driver and no gap, so few faults apply."""
+
+    id: str
+    policy: str
+    faults: tuple[str, ...]
+
+    def settings(self, folder: Path) -> dict[str, object]:
+        return {"policy": folder / self.policy, "source": self.id}
 
 
 ROBOTS = {
@@ -30,4 +42,6 @@ ROBOTS = {
     "go1": Public("go1", "policy.onnx"),
     "g1": Public("g1", "policy.onnx"),
     "pup": Pup(),
+    "Hopper": Zoo("Hopper-v5", "ppo-Hopper-v3.zip", ("sensors_2_late", "dead_speeds")),
+    "HalfCheetah": Zoo("HalfCheetah-v5", "sac-HalfCheetah-v3.zip", ("sensors_2_late",)),
 }
