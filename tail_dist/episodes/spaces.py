@@ -171,6 +171,20 @@ class ActionSpec:
             return np.eye(self.size)[actions - self.start]
         return (actions - self.centre) / np.where(self.radius > 0, self.radius, 1)
 
+    def clip(self, actions: np.ndarray) -> np.ndarray:
+        return actions if self.is_discrete else np.clip(actions, *self._bounds)
+
+    @cached_property
+    def _bounds(self) -> np.ndarray:
+        return np.array([self.low, self.high])
+
+    def narrowed_to(self, actions: np.ndarray) -> "ActionSpec":
+        """The part of a Box that these (T, size) actions span. A Box of ±100 is no invitation."""
+        if self.is_discrete:
+            return self
+        low, high = self.clip(np.stack([actions.min(axis=0), actions.max(axis=0)])).tolist()
+        return dataclasses.replace(self, low=tuple(low), high=tuple(high))
+
     def sample(self, rng: np.random.Generator, count: int) -> np.ndarray:
         """Uniform random actions: (count,) or (count, size)."""
         if self.is_discrete:

@@ -143,6 +143,7 @@ class StoredLedger(Ledger):
         for shown, sent in zip(episode.observations, episode.actions, strict=False):
             seen = running.observation(shown) if running else shown
             (action,), state = policy.act(np.asarray(seen, dtype=np.float64)[None], state)
+            action = drive.limits.clip(action) if drive.limits else action
             action = running.action(action) if running else action
             wanted, taken = spec.encode(np.stack([np.reshape(action, sent.shape), sent]))
             agreed += np.allclose(wanted, taken, atol=0.02)
@@ -221,4 +222,5 @@ def _key(request: EpisodeRequest) -> str:
         action_map = behaviour.undo and behaviour.undo.action_map
         rewiring = vars(action_map) if isinstance(action_map, ActionMap) else None
         parts += [behaviour.deterministic, behaviour.action_noise, rewiring]
+        parts += ["guarded"] * (behaviour.envelope is not None)
     return hashlib.sha256(to_json(parts).encode()).hexdigest()[:16]

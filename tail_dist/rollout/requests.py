@@ -19,6 +19,8 @@ class Script:
     """Send these actions, whatever is observed."""
 
     actions: np.ndarray
+    feedback: np.ndarray | None = None
+    """(actions, channels) if given, feedback @ the observation is added to each action."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +35,10 @@ class Drive:
     """Box: the deviation, as a share of the half range. Discrete: the chance of a random action."""
     sensor_noise: np.ndarray | None = None
     """(channels,) deviations of noise added to what the policy sees, and not recorded."""
+    limits: ActionSpec | None = None
+    """The range that the policy's actions are kept in, and noise is sized by. Else the space's."""
+    envelope: np.ndarray | None = None
+    """(2, channels) the episode is cut once what the policy sees stays outside these bounds."""
 
 
 @dataclass(frozen=True, eq=False)

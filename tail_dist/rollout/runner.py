@@ -19,6 +19,8 @@ from tail_dist.rollout.requests import Drive, EpisodeRequest, Script
 from tail_dist.rollout.spaces import action_spec, observation_layout
 from tail_dist.stopping import STEP_SECONDS, stop_if_signalled, undisturbed
 
+STEPS_OUT, FIRST_STEPS = 5, 20
+"""An episode is cut after so many steps outside its envelope, but never within its first few."""
 OLD_GYM = "An environment for the old Gym needs Gymnasium's API, which the package shimmy adds."
 
 
@@ -228,6 +230,7 @@ class _Lane:
         self.actions: list[Any] = []
         self.rewards: list[float] = []
         self.terminated = self.truncated = False
+        self._steps_out = 0
         self.unseen_steps = 0
         """1 if the last step is left out, because the simulator did not show where it led."""
         self.observations = [self._checked(start, step=0)]
@@ -247,34 +250,37 @@ class _Lane:
 
     def scripted(self) -> np.ndarray:
         """The script's next action."""
-        return cast(Script, self.request.behaviour).actions[len(self.actions)]
+        script = cast(Script, self.request.behaviour)
+        action = script.actions[len(self.actions)]
+        return (
+            action if script.feedback is None else action + script.feedback @ self.observations[-1]
+        )
 
     def seen(self) -> np.ndarray:
         """The latest observation as the policy gets it."""
         drive, channels = self.drive, self.observations[-1]
         if self.running is not None:
             channels = self.running.observation(channels)
+        if drive.envelope is not None:
+            is_out = ((channels < drive.envelope[0]) | (channels > drive.envelope[1])).any()
+            self._steps_out = self._steps_out + 1 if is_out else 0
+            self.truncated |= self._steps_out >= STEPS_OUT and len(self.actions) >= FIRST_STEPS
         if drive.sensor_noise is not None:
             channels = channels + drive.sensor_noise * self.rng.standard_normal(len(channels))
         return np.asarray(channels, dtype=np.float64)
 
     def sent(self, action: np.ndarray) -> np.ndarray:
         """The policy's action as the environment gets it."""
-        if self.running is None:
-            return self._noisy(action)
-        if self.running.undo.has_memory:
-            # The map must remember the action that took effect.
-            return self.running.action(self._noisy(action))
-        return self._noisy(self.running.action(action))
-
-    def _noisy(self, action: np.ndarray) -> np.ndarray:
-        drive, spec = self.drive, self.runner.actions
-        if not drive.action_noise:
-            return action
-        if spec.is_discrete:
-            return spec.sample(self.rng, 1)[0] if self.rng.random() < drive.action_noise else action
-        noise = drive.action_noise * spec.radius * self.rng.standard_normal(spec.size)
-        return np.clip(action + noise, spec.low, spec.high)
+        drive, spec = self.drive, self.drive.limits or self.runner.actions
+        if drive.action_noise and spec.is_discrete:
+            if self.rng.random() < drive.action_noise:
+                action = spec.sample(self.rng, 1)[0]
+        elif drive.action_noise:
+            noise = drive.action_noise * spec.radius * self.rng.standard_normal(spec.size)
+            action = spec.clip(action + noise)
+        elif drive.limits is not None:
+            action = spec.clip(action)
+        return action if self.running is None else self.running.action(action)
 
     def prepared(self, action: Any) -> Any:
         """The action in the space's own shape and type. `record` then adds it to the episode."""
