@@ -40,6 +40,13 @@ def test_a_robot_that_folds_its_legs_has_fallen():
     assert any(env.step(folded)[2] for _ in range(30))
 
 
+def test_a_simulation_that_diverges_has_fallen(tmp_path):
+    (tmp_path / "scene.xml").write_text(SCENE.replace('<motor ctrlrange="-15 15"/>', ""))
+    env = pup(scene=tmp_path / "scene.xml", gains={"stiffness": 1e15, "damping": 0})
+    env.reset(seed=0)
+    assert env.step(np.ones(12))[2]
+
+
 def test_the_listed_joints_set_the_order_and_a_keyframe_the_pose(tmp_path):
     home = " ".join(map(str, [0, 0, 0.27, 1, 0, 0, 0, *POSE]))
     keyframe = f'<keyframe><key name="home" qpos="{home}"/></keyframe></mujoco>'

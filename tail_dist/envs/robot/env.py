@@ -96,6 +96,8 @@ class Robot(gym.Env):
         base = self.data.qpos[self._base : self._base + 7]
         upright = 1 - 2 * (base[4] ** 2 + base[5] ** 2)
         fell = bool(upright < FALLEN or base[2] < FALLEN * self._start[self._base + 2])
+        # When it diverges, MuJoCo starts again from the scene's own pose, which is upright.
+        fell |= bool(self.data.warning[mujoco.mjtWarning.mjWARN_BADQACC].number)
         miss = self._velocity[[3, 4, 2]] - self._command
         reward = float(np.exp(-(miss**2) @ [4, 4, 1]))
         return self._observe(), reward, fell, self._steps >= self.description.episode_steps, {}
