@@ -1,15 +1,15 @@
 """How collecting target episodes scales with rollout actors, and where the learner limits it.
 
-    python -m benchmarks.rollout_scaling [simulator] [hardware] [learner]
+    python -m benchmarks.rollout_scaling [simulator] [hardware] [replays] [learner]
 
-Episodes take the path of a real run: the step ledger, and its files on disk.
+Target episodes take the path of a real run: the step ledger, and its files on disk.
 """
 
 import argparse
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from tail_dist.cluster.embedded import ray_session
 from tail_dist.cluster.placement import place
 from tail_dist.cluster.rollouts import RolloutActors
 from tail_dist.cluster.settings import ClusterSettings
+from tail_dist.cluster.sources import SourceActors
 from tail_dist.cluster.threads import threads_limited
 from tail_dist.config import environment
 from tail_dist.rollout.domains import LiveDomain
@@ -53,7 +54,7 @@ def steps_per_second(
     environments = {"target": (make_env, Role.TARGET)}
     with (
         tempfile.TemporaryDirectory() as folder,
-        closing(RolloutActors(environments, place(settings, workers), 60)) as actors,
+        closing(RolloutActors(environments, place(settings, workers), workers)) as actors,
     ):
         pool = actors.pool("target")
         ledger = StoredLedger(Path(folder), pool.observations, pool.actions, [], 1, lambda _: None)
@@ -74,6 +75,38 @@ def compare(name: str, make_env: Callable[[], gym.Env], many: int, count: int, s
     one = steps_per_second(make_env, 1, count, steps)
     several = steps_per_second(make_env, many, count * many, steps)
     print(f"{name}: 1 actor {one:,.0f} steps/s, {many} actors {several:,.0f}: {several / one:.2f}×")
+
+
+def replays(name: str = "HalfCheetah-v5", count: int = 1000, steps: int = 25) -> None:
+    """Short scripts in the source, as a search asks for them. The ways take turns."""
+    make_env, rng = environment(name).maker(), np.random.default_rng(0)
+    env, runner = make_env(), Runner(make_env, Role.SOURCE)
+    scripts = [Script(runner.actions.sample(rng, steps)) for _ in range(count)]
+    requests = [EpisodeRequest.draw(script, steps, rng) for script in scripts]
+
+    def bare_loop(requests: list[EpisodeRequest]) -> None:
+        for request in requests:
+            env.reset(seed=request.seed)
+            for action in request.behaviour.actions:
+                env.step(action)
+
+    ways = {"a bare loop": bare_loop, "in process": LiveDomain(LocalPool(runner)).collect}
+    with ExitStack() as stack:
+        for workers in (1, 2):
+            placement = place(ClusterSettings(), 0)
+            actors = SourceActors({"source": (make_env, Role.SOURCE)}, placement, workers)
+            domain = LiveDomain(stack.enter_context(closing(actors)).pool("source"))
+            while domain.pool.size < workers:
+                domain.collect(requests[:100])
+            ways[f"{workers} source actors"] = domain.collect
+        seconds = {way: [] for way in ways}
+        for _ in range(2 * REPEATS):
+            for way, collect in ways.items():
+                start = time.perf_counter()
+                collect(requests)
+                seconds[way].append(time.perf_counter() - start)
+    for way, taken in seconds.items():
+        print(f"{name}, {steps} steps, {way}: {count / min(taken):,.0f} replays/s")
 
 
 class Clocked(LiveDomain):
@@ -118,6 +151,7 @@ def learner_limit() -> None:
 PARTS = {
     "simulator": partial(compare, "HalfCheetah", make_simulator, many=2, count=30, steps=1000),
     "hardware": partial(compare, "10 ms a step", make_hardware, many=16, count=4, steps=50),
+    "replays": replays,
     "learner": learner_limit,
 }
 

@@ -9,6 +9,7 @@ spec:
   entrypoint: >-
     tail-dist adapt examples/grid.yaml
     out=s3://YOUR-BUCKET/runs/grid resume=true workers=8 cluster.learner_cpus=4
+    cluster.learner_gpus=1
   backoffLimit: 2
   shutdownAfterJobFinishes: true
   ttlSecondsAfterFinished: 300
@@ -21,7 +22,7 @@ spec:
       mode: token
     enableInTreeAutoscaling: true
     headGroupSpec:
-      # The head runs only the driver, which keeps the episodes and talks to MLflow.
+      # The head is for the driver, which keeps the episodes and talks to MLflow.
       rayStartParams:
         num-cpus: "0"
       template:

@@ -53,6 +53,12 @@ class Placement:
     def worker_options(self, slot: int) -> dict[str, Any]:
         return _options(self.worker, bundle=2 + slot)
 
+    def source_options(self, slot: int, cpus: float) -> dict[str, Any]:
+        """In a sweep, the source's actors share the cores that the trial has for the target's."""
+        asked = {"CPU": cpus, **self.settings.source_resources}
+        options = _options(asked, bundle=2 + slot % max(self.workers, 1))
+        return options | {"scheduling_strategy": "SPREAD"} if any(asked.values()) else options
+
     def learner_options(self) -> dict[str, Any]:
         return _options(self.learner, bundle=1)
 

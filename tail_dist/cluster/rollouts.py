@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import cloudpickle
@@ -37,8 +38,8 @@ class RolloutActor:
     """Opens each environment when it is first used. Results travel as bytes, to stay writable."""
 
     def __init__(self, environments: Parcel, threads: int, driver: StopFile | None) -> None:
-        self._driver = driver
-        self._environments, self._stack = environments, ExitStack()
+        self._driver, self._context = driver, ray.get_runtime_context()
+        self._environments, self._stack = cache(environments.open), ExitStack()
         self._stack.enter_context(threads_limited(threads))
         self._runners: dict[str, Runner] = {}
         self._policies: Sequence[Policy] | InputError = ()
@@ -76,6 +77,11 @@ class RolloutActor:
     def close(self) -> None:
         self._stack.close()
 
+    def _stop_if_recalled(self) -> None:
+        stop_if_signalled()
+        if self._context.is_canceled():
+            raise KeyboardInterrupt
+
     def _deliver(self, name: str, work: Work) -> Delivery:
         if isinstance(self._policies, InputError):
             return Delivery(error=self._policies)
@@ -88,8 +94,8 @@ class RolloutActor:
 
     def _runner(self, name: str) -> Runner:
         if name not in self._runners:
-            self._runners[name] = Runner(*self._environments.open()[name])
-            self._runners[name].before_moving = _stop_if_recalled
+            self._runners[name] = Runner(*self._environments()[name])
+            self._runners[name].before_moving = self._stop_if_recalled
             self._stack.callback(self._runners[name].close)
         return self._runners[name]
 
@@ -99,12 +105,6 @@ def portable(error: BaseException) -> BaseException:
     if isinstance(error, TailDistError):
         return (InputError if isinstance(error, InputError) else TailDistError)(str(error))
     return RuntimeError("An actor failed:\n" + "".join(traceback.format_exception(error)))
-
-
-def _stop_if_recalled() -> None:
-    stop_if_signalled()
-    if ray.get_runtime_context().is_canceled():
-        raise KeyboardInterrupt
 
 
 @dataclass
@@ -117,17 +117,19 @@ class _Call:
 
 
 class RolloutActors:
-    def __init__(
-        self, environments: Environments, placement: Placement, rollout_seconds: float
-    ) -> None:
+    def __init__(self, environments: Environments, placement: Placement, count: int) -> None:
         self._environments, self._placement = environments, placement
-        self._rollout_seconds = rollout_seconds
+        self._rollout_seconds = placement.settings.rollout_seconds
         self._parcel = ray.put(Parcel(dict(environments)))
         self._policies = ray.put(Parcel([]))
-        self.actors = [self._start(slot) for slot in range(placement.workers)]
-        self._unproven = set(range(placement.workers))
+        self.actors = [self._start(self._options(slot)) for slot in range(count)]
+        self._unproven = set(range(count))
         self._calls: dict[ray.ObjectRef, _Call] = {}
         self._count = 0
+
+    @property
+    def size(self) -> int:
+        return len(self.actors)
 
     def use_policies(self, policies: Sequence[Policy]) -> None:
         self._policies = ray.put(Parcel(list(policies)))
@@ -200,9 +202,17 @@ class RolloutActors:
             for actor in self.actors:
                 ray.kill(actor)
 
-    def _start(self, slot: int) -> Any:
-        actor = ray.remote(RolloutActor).options(**self._placement.worker_options(slot))
-        return actor.remote(self._parcel, self._placement.worker_threads, stop_file())
+    def _options(self, slot: int) -> dict[str, Any]:
+        return self._placement.worker_options(slot)
+
+    def _start(self, options: dict[str, Any]) -> Any:
+        actor = (
+            ray.remote(RolloutActor)
+            .options(**options)
+            .remote(self._parcel, self._placement.worker_threads, stop_file())
+        )
+        actor.use_policies.remote(self._policies)
+        return actor
 
     def _replace(self, slot: int) -> None:
         # The old one must be gone first: it may hold the only robot.
@@ -210,8 +220,7 @@ class RolloutActors:
         with suppress(RayError):
             ray.get(self.actors[slot].ready.remote(), timeout=CLOSING_SECONDS)
         self._placement = self._placement.for_replacements
-        self.actors[slot] = self._start(slot)
-        self.actors[slot].use_policies.remote(self._policies)
+        self.actors[slot] = self._start(self._options(slot))
         self._unproven.add(slot)
 
     def _ready(self, slot: int) -> Any:
@@ -237,7 +246,11 @@ class ActorPool:
     ) -> None:
         self._actors, self._name = actors, name
         self.role, self.observations, self.actions = role, observations, actions
-        self.width, self.size = width, len(actors.actors)
+        self.width = width
+
+    @property
+    def size(self) -> int:
+        return self._actors.size
 
     def submit(self, ticket: int, work: Work) -> None:
         self._actors.submit(ticket, self._name, work)

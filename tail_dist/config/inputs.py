@@ -14,7 +14,7 @@ from pydantic import PlainSerializer, model_validator
 from tail_dist.cluster.training_settings import TrainingSettings
 from tail_dist.config.shorthand import WAYS, module_file
 from tail_dist.config.variables import resolved, variables_in
-from tail_dist.envs.opening import make_registered, open_distorted
+from tail_dist.envs.opening import Maker, Simulator, make_registered
 from tail_dist.episodes import ActionSpec, ObservationLayout
 from tail_dist.episodes.recordings import ColumnSettings
 from tail_dist.errors import InputError
@@ -83,7 +83,7 @@ class EnvironmentConfig(Strict):
         bound = [self.python.args, self.python.keywords] if isinstance(self.python, partial) else []
         return [value for _, value in leaves([self.args, variables_in(self.args), bound])]
 
-    def maker(self) -> Callable[[], gym.Env]:
+    def maker(self) -> Maker:
         """A function that opens the environment, and pickles."""
         if hidden := [key for key, value in leaves(self.args) if _is_hidden(value)]:
             raise InputError(
@@ -112,7 +112,7 @@ class EnvironmentConfig(Strict):
                 f"{self.factory or describe(make)} is not a function that returns an environment. "
                 "Give the function, not the environment: it is opened in the process that steps it."
             )
-        return partial(open_distorted, make, resolved(self.args), self.distortions or ())
+        return Maker(Simulator(make, resolved(self.args)), self.distortions or ())
 
 
 class PolicyConfig(Strict):

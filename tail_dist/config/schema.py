@@ -1,6 +1,7 @@
 """The top-level keys of a config. docs/configuration.md describes each."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -9,6 +10,7 @@ from pydantic import Field, field_validator, model_validator
 
 from tail_dist.cluster.settings import ClusterSettings
 from tail_dist.config.inputs import EnvironmentConfig, PolicyConfig, describe
+from tail_dist.envs.opening import Maker
 from tail_dist.envs.robot.description import names_in
 from tail_dist.errors import InputError
 from tail_dist.methods.settings import (
@@ -41,6 +43,7 @@ class Config(Strict):
     out: str | None = None
     resume: bool = False
     workers: Count = 1
+    source_workers: Positive | None = None
     cluster: ClusterSettings = ClusterSettings()
     cache: bool | Path = True
     tracking: bool = True
@@ -98,6 +101,22 @@ class Config(Strict):
         if self.channel_names or not self.terms:
             return self.channel_names
         return tuple(name for term in self.terms.items() for name in names_in(*term))
+
+    @property
+    def cluster_settings(self) -> ClusterSettings:
+        """With no GPU unless one will be used. `auto` mostly replays a live source on CPUs."""
+        trains = self.method != "auto" or self.source.recording is not None
+        if trains or self.cluster.learner_gpus is not None:
+            return self.cluster
+        return replace(self.cluster, learner_gpus=0)
+
+    def makers(self) -> dict[str, Maker]:
+        """For the "source" and the "target", where they are live."""
+        sides = {"source": self.source, "target": self.full_target}
+        makers = {name: side.maker() for name, side in sides.items() if side.recording is None}
+        if self.target is not None and self.is_experiment and not self.target.args:
+            makers["target"] = replace(makers["target"], simulator=makers["source"].simulator)
+        return makers
 
     @property
     def secrets(self) -> list[Any]:

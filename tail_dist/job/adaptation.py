@@ -4,7 +4,7 @@ import shlex
 import shutil
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from dataclasses import asdict
 from functools import cache, partial
 from pathlib import Path
@@ -31,9 +31,9 @@ from tail_dist.report.scoring import Scorer, open_healthy, true_map
 from tail_dist.report.tracking import tracked
 from tail_dist.rollout.domains import LiveDomain, RecordedDomain
 from tail_dist.rollout.ledger import Ledger, StoredLedger
-from tail_dist.rollout.pools import Environments
+from tail_dist.rollout.pools import Environments, LocalPool
 from tail_dist.rollout.requests import Domain
-from tail_dist.rollout.runner import Role
+from tail_dist.rollout.runner import Role, Runner
 from tail_dist.stopping import stopped_by_signals
 from tail_dist.store.checkpoints import StoredCheckpoints
 from tail_dist.store.folder import (
@@ -111,15 +111,11 @@ def warn_untracked(folder: RunFolder, cause: str) -> None:
 
 
 def _environments(config: Config) -> Environments:
-    environments = {}
-    for name, side, role in (
-        ("source", config.source, Role.SOURCE),
-        ("target", config.full_target, Role.TARGET),
-    ):
-        if side.recording is None:
-            environments[name] = side.maker(), role
-            if config.is_experiment and config.score_episodes:
-                environments[f"scored {name}"] = side.maker(), Role.SCORER
+    environments: dict[str, tuple[Callable[[], Any], Role]] = {}
+    for name, maker in config.makers().items():
+        environments[name] = maker, Role[name.upper()]
+        if config.is_experiment and config.score_episodes:
+            environments[f"scored {name}"] = maker, Role.SCORER
     if "scored target" in environments:
         makers = environments["target"][0], environments["source"][0]
         environments["scored healthy"] = partial(open_healthy, *makers), Role.SCORER
@@ -136,16 +132,16 @@ class _Run:
 
     def open(self, environments: Environments, stack: ExitStack) -> None:
         """Start the actors and check every input. No target step is taken yet."""
-        config = self.config
+        config, cluster = self.config, self.config.cluster_settings
         connect = stack.enter_context(self._starting_ray())
 
         @cache
         def start_engine() -> Engine:
             connect()
             return stack.enter_context(
-                ray_engine(environments, config.cluster, config.workers)
+                ray_engine(environments, cluster, config.workers, config.source_workers)
                 if config.workers
-                else local_engine(environments, config.cluster)
+                else local_engine(environments, cluster)
             )
 
         if any(policy.train for policy in config.policy):
@@ -158,15 +154,22 @@ class _Run:
         source_log, target_log = map(inputs.recording, (config.source, config.full_target))
         if target_log is None and config.target_steps == 0:
             raise InputError("target_steps is 0, which suits only a recorded target.")
-        if source_log is None:
-            self.policies, self.horizon = inputs.tried_in_source(config, entries)
-        if "scored target" in environments:
-            truth = true_map(environments["target"][0], environments["source"][0])
+        source: inputs.Side | None = source_log
+        with ExitStack() as checking:
+            if source_log is None:
+                runner = checking.enter_context(closing(Runner(*environments["source"])))
+                self.policies, self.horizon = inputs.tried_in_source(config, entries, runner)
+                if not config.workers:
+                    # It stays open, since some simulators start only once in a process.
+                    stack.push(checking.pop_all())
+                    source = LocalPool(runner)
+            if "scored target" in environments:
+                truth = true_map(environments["target"][0], environments["source"][0])
 
         self.progress.phase("Starting Ray's actors" if config.workers else "Opening the target")
         self.engine = start_engine()
         self.source, self.target = inputs.matched(
-            source_log or self.engine.pool("source"), target_log or self.engine.pool("target")
+            source or self.engine.pool("source"), target_log or self.engine.pool("target")
         )
         self.layouts = inputs.named_layouts(
             self.source.observations, self.target.observations, config
@@ -183,12 +186,12 @@ class _Run:
             self.horizon = config.max_episode_steps or longest
         self.engine.use_policies(self.policies)
         if "scored target" in environments:
-            source, target, healthy = (
+            scored_source, target, healthy = (
                 LiveDomain(self.engine.pool(f"scored {side}"))
                 for side in ("source", "target", "healthy")
             )
             self.scorer = Scorer(
-                source, target, truth, self.horizon, config.score_episodes, healthy=healthy
+                scored_source, target, truth, self.horizon, config.score_episodes, healthy=healthy
             )
 
     def learn(self) -> Outcome:

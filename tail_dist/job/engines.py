@@ -10,7 +10,7 @@ from tail_dist.methods.problem import Outcome, Problem
 from tail_dist.methods.settings import MethodSettings
 from tail_dist.policies.protocol import Policy
 from tail_dist.rollout.pools import Environments, LocalPool, Pool
-from tail_dist.rollout.runner import Runner
+from tail_dist.rollout.runner import Role, Runner
 
 Method = Callable[[Problem], Outcome]
 
@@ -51,16 +51,34 @@ def local_engine(environments: Environments, settings: ClusterSettings) -> Itera
 
 @contextmanager
 def ray_engine(
-    environments: Environments, settings: ClusterSettings, workers: int
+    environments: Environments, settings: ClusterSettings, workers: int, source_workers: int | None
 ) -> Iterator[Engine]:
     from tail_dist.cluster.learner import Learner
     from tail_dist.cluster.placement import place
     from tail_dist.cluster.rollouts import RolloutActors
+    from tail_dist.cluster.sources import SourceActors
 
-    # Between two recordings there is nothing to roll out.
-    placement = place(settings, workers if environments else 0)
-    with (
-        closing(Learner(placement)) as learner,
-        closing(RolloutActors(environments, placement, settings.rollout_seconds)) as actors,
-    ):
-        yield Engine(actors.pool, learner.learn, actors.use_policies)
+    real = {name: each for name, each in environments.items() if each[1] is Role.TARGET}
+    simulated = {name: each for name, each in environments.items() if name not in real}
+    # A recording needs no actors.
+    placement = place(settings, workers if real else 0)
+    with ExitStack() as stack:
+        learner = stack.enter_context(closing(Learner(placement)))
+        sources = targets = None
+        if simulated:
+            sources = SourceActors(simulated, placement, source_workers)
+            stack.callback(sources.close)
+        if real:
+            targets = RolloutActors(real, placement, workers)
+            stack.callback(targets.close)
+
+        def pool(name: str) -> Pool:
+            actors = targets if name in real else sources
+            assert actors is not None
+            return actors.pool(name)
+
+        def use_policies(policies: Sequence[Policy]) -> None:
+            for actors in filter(None, (sources, targets)):
+                actors.use_policies(policies)
+
+        yield Engine(pool, learner.learn, use_policies)

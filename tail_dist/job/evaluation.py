@@ -45,9 +45,9 @@ def evaluate(
     undo: UndoMap, config: Config, run: Path, episodes: int, baseline: bool
 ) -> list[dict[str, Any]]:
     """For each policy: the rows of a table, and for an experiment, the score."""
-    make_target = config.full_target.maker()
+    makers = config.makers() if config.is_experiment else {"target": config.full_target.maker()}
     reports: list[dict[str, Any]] = []
-    with closing(Runner(make_target, Role.TARGET)) as target:
+    with closing(Runner(makers["target"], Role.TARGET)) as target:
         if target.observations.size != undo.target.size:
             raise InputError(
                 f"The map takes {undo.target.size} channels, "
@@ -58,8 +58,8 @@ def evaluate(
         entries = trained(config, run, lambda _: None)
         for policy in [entry.load(undo.source, target.actions) for entry in entries]:
             if config.is_experiment:
-                makers = config.source.maker(), make_target
-                scored = asdict(score(undo, policy, *makers, episodes, config.max_episode_steps))
+                sides = makers["source"], makers["target"]
+                scored = asdict(score(undo, policy, *sides, episodes, config.max_episode_steps))
                 reports.append({"table": score_rows(scored), "score": scored})
                 continue
             rows: dict[str, dict[str, float]] = {"return": {}, "episode steps": {}}

@@ -1,7 +1,6 @@
 """Opening a config's source, policies and recordings, and checking them against each other."""
 
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,7 +19,7 @@ from tail_dist.errors import InputError
 from tail_dist.policies.protocol import Policy
 from tail_dist.rollout.horizon import find_horizon
 from tail_dist.rollout.pools import Pool
-from tail_dist.rollout.runner import Role, Runner
+from tail_dist.rollout.runner import Runner
 
 Side = Pool | Recording
 """A source or a target. Either way it has `observations` and `actions`."""
@@ -39,13 +38,12 @@ def trained(config: Config, run_folder: Path, report: Callable[[str], None]) -> 
 
 
 def tried_in_source(
-    config: Config, entries: Sequence[PolicyConfig]
+    config: Config, entries: Sequence[PolicyConfig], runner: Runner
 ) -> tuple[Sequence[Policy], int]:
     """The policies, once each has run in the live source, and the most steps of an episode."""
-    with closing(Runner(config.source.maker(), Role.SOURCE)) as runner:
-        layout = named_source(runner.observations, config)
-        runner.policies = [entry.load(layout, runner.actions) for entry in entries]
-        return runner.policies, find_horizon(runner, config.max_episode_steps)
+    layout = named_source(runner.observations, config)
+    runner.policies = [entry.load(layout, runner.actions) for entry in entries]
+    return runner.policies, find_horizon(runner, config.max_episode_steps)
 
 
 def recording(side: EnvironmentConfig) -> Recording | None:

@@ -1,7 +1,7 @@
 """A sweep, from its file to its summary."""
 
 import hashlib
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -16,6 +16,7 @@ from tail_dist.job.outputs import write_figures
 from tail_dist.report.progress import Progress
 from tail_dist.report.sweep_summary import TrialRecord, summary_csv
 from tail_dist.report.tracking import tracked
+from tail_dist.rollout.runner import Role, Runner
 from tail_dist.stopping import stop_file, stopped_by_signals
 from tail_dist.store.folder import (
     CONFIG,
@@ -149,7 +150,8 @@ def _prepare_sources(examples: list[Config], folder: RunFolder, progress: Progre
     for config in distinct.values():
         entries = inputs.trained(config, folder.path, progress.show_detail)
         if config.source.recording is None:
-            inputs.tried_in_source(config, entries)
+            with closing(Runner(config.source.maker(), Role.SOURCE)) as runner:
+                inputs.tried_in_source(config, entries, runner)
     progress.show_detail("")
 
 

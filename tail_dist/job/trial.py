@@ -106,7 +106,7 @@ class TrialRunner:
     def _placed(self, values: Mapping[str, Any]) -> Config:
         """The config, with the resources that Tune reserves for it spelled out."""
         config = self.sweep.config(values)
-        cluster = config.cluster
+        cluster = config.cluster_settings
         if config.workers:
             runs = self.sweep.settings.concurrent or 1
             placement = place(cluster, config.workers, runs, threads=1)
@@ -118,7 +118,9 @@ class TrialRunner:
             )
         elif cluster.learner_cpus is None:
             cluster = replace(cluster, learner_cpus=1)
-        return config.model_copy(update={"cluster": cluster, "tracking": False, "progress": False})
+        sources = config.source_workers or config.workers or None
+        placed = {"cluster": cluster, "source_workers": sources}
+        return config.model_copy(update=placed | {"tracking": False, "progress": False})
 
     def _folder(self, values: Mapping[str, Any]) -> RunFolder:
         names = short_names(list(values))

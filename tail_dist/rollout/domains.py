@@ -16,7 +16,7 @@ from tail_dist.rollout.runner import batches
 from tail_dist.stopping import STEP_SECONDS, stop_if_signalled, undisturbed
 
 # Quick episodes travel together, since each call has a cost. A lost worker loses them together.
-TICKET_SECONDS = 0.2
+TICKET_SECONDS = 0.03, 0.2
 TICKET_SHARE_OF_BUDGET = 0.02
 MOST_LOSSES = 3
 """How often one episode may cost a worker before the environment is held to be the cause."""
@@ -73,10 +73,9 @@ class LiveDomain:
         try:
             while queue.batches or out:
                 # Work that is out may hand back steps, so wait for it before shortening any.
-                while (
-                    queue.batches and len(out) < self.pool.size and (self._fits(queue) or not out)
-                ):
-                    ticket, work = self._send(queue)
+                workers = self.pool.size
+                while queue.batches and len(out) < workers and (self._fits(queue) or not out):
+                    ticket, work = self._send(queue, workers)
                     out[ticket] = work, time.monotonic()
                 ticket, delivery = self.pool.wait()
                 with undisturbed():
@@ -102,16 +101,13 @@ class LiveDomain:
     def _fits(self, queue: "_Queue") -> bool:
         return queue.steps <= self.budget - self.ledger.spent
 
-    def _send(self, queue: "_Queue") -> tuple[int, list["_Batch"]]:
+    def _send(self, queue: "_Queue", workers: int) -> tuple[int, list["_Batch"]]:
         stop_if_signalled()
         room, wanted = self.budget - self.ledger.spent, max(queue.steps, 1)
-        work = queue.take(
-            min(
-                TICKET_SECONDS * self._steps_per_second,
-                TICKET_SHARE_OF_BUDGET * self.budget,
-                queue.even_share(self.pool.size),
-            )
-        )
+        # Tickets shrink towards the end, so that the workers finish together.
+        least, most = (seconds * self._steps_per_second for seconds in TICKET_SECONDS)
+        share = min(max(queue.steps / workers, least), queue.all_steps / workers)
+        work = queue.take(min(share, most, TICKET_SHARE_OF_BUDGET * self.budget))
         granted = [
             [_granted(request, min(room, wanted), wanted) for request in batch.requests]
             for batch in work
@@ -138,7 +134,7 @@ def _granted(request: EpisodeRequest, room: int, wanted: int) -> EpisodeRequest:
     steps = request.max_steps * room // wanted
     if isinstance(request.behaviour, Script):
         steps = min(steps, len(request.behaviour.actions))
-    return replace(request, max_steps=steps)
+    return request if steps == request.max_steps else replace(request, max_steps=steps)
 
 
 class _Batch:
@@ -154,10 +150,7 @@ class _Queue:
 
     def __init__(self, waiting: Sequence[_Batch]) -> None:
         self.batches = deque(waiting)
-        self.steps = self._all_steps = sum(batch.steps for batch in waiting)
-
-    def even_share(self, workers: int) -> float:
-        return self._all_steps / workers
+        self.steps = self.all_steps = sum(batch.steps for batch in waiting)
 
     def take(self, most_steps: float) -> list[_Batch]:
         """One batch, and as many more as stay within `most_steps`."""

@@ -37,8 +37,11 @@ class Pool(Protocol):
     actions: ActionSpec
     width: int
     """How many episodes its simulator runs at once."""
-    size: int
-    """How many tickets may be out at once."""
+
+    @property
+    def size(self) -> int:
+        """How many tickets may be out at once."""
+        ...
 
     def submit(self, ticket: int, work: Work) -> None: ...
 

@@ -22,7 +22,16 @@ from tail_dist.store.folder import (
 from tail_dist.store.locations import JOB_FOLDER
 from tail_dist.store.redaction import redacted, scrubbed, withheld
 
-FREE_TO_CHANGE = ("out", "resume", "workers", "cluster", "cache", "tracking", "progress")
+FREE_TO_CHANGE = (
+    "out",
+    "resume",
+    "workers",
+    "source_workers",
+    "cluster",
+    "cache",
+    "tracking",
+    "progress",
+)
 """Top-level keys that do not bear on the result."""
 ADVICE = "Choose another with out=FOLDER"
 

@@ -14,13 +14,15 @@ import ray
 from tail_dist.cluster.placement import place
 from tail_dist.cluster.rollouts import RolloutActors
 from tail_dist.cluster.settings import ClusterSettings
+from tail_dist.cluster.sources import SourceActors
 from tail_dist.errors import InputError, TailDistError
+from tail_dist.job.engines import ray_engine
 from tail_dist.policies.loading import load_policy
 from tail_dist.rollout.domains import LiveDomain
 from tail_dist.rollout.pools import LocalPool
 from tail_dist.rollout.requests import Drive, EpisodeRequest, Script
 from tail_dist.rollout.runner import Role, Runner
-from tests.robots import Robot
+from tests.robots import Robot, wait_until
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 
@@ -40,7 +42,7 @@ class Shifted(Grid):
 def actors_for(environments, workers=1, **settings):
     settings = ClusterSettings(**settings)
     placement = place(settings, workers)
-    with closing(RolloutActors(environments, placement, settings.rollout_seconds)) as actors:
+    with closing(RolloutActors(environments, placement, workers)) as actors:
         yield actors
 
 
@@ -106,7 +108,7 @@ def test_code_that_only_the_driver_has_reaches_the_actors(tmp_path, monkeypatch)
 
 def test_a_factory_that_cannot_travel_is_named(tmp_path):
     with (tmp_path / "port").open("w") as port, pytest.raises(InputError, match="workers=0"):
-        RolloutActors({"target": (lambda: port, Role.TARGET)}, place(ClusterSettings(), 1), 10)
+        RolloutActors({"target": (lambda: port, Role.TARGET)}, place(ClusterSettings(), 1), 1)
 
 
 @pytest.mark.parametrize("fault", ["die", "pause"])
@@ -159,3 +161,32 @@ def test_nodes_that_an_autoscaler_may_add_count():
         internal_kv._internal_kv_del(key, **where)
     assert (placement.learner["GPU"], placement.worker["CPU"]) == (1, 1)
     assert placement.wait_seconds == 600
+
+
+@pytest.mark.parametrize("count", [2, None])
+def test_replays_spread_over_source_actors_and_come_out_the_same(tmp_path, count, monkeypatch):
+    monkeypatch.setattr("tail_dist.cluster.sources.STARTING_SECONDS", 0)
+    monkeypatch.setattr("tail_dist.cluster.sources.BYTES_AN_ACTOR", 1)
+    monkeypatch.setattr("tail_dist.cluster.sources.usable_cpus", lambda: 2)
+    simulator, rng = Robot(tmp_path / "diary"), np.random.default_rng(0)
+    requests = [EpisodeRequest.draw(Script(rng.integers(4, size=9)), 9, rng) for _ in range(20)]
+    local = LiveDomain(LocalPool(Runner(Robot(tmp_path / "other"), Role.SOURCE)))
+    environments = {"source": (simulator, Role.SOURCE)}
+    with closing(SourceActors(environments, place(ClusterSettings(), 0), count)) as actors:
+        domain = LiveDomain(actors.pool("source"))
+        wait_until(lambda: domain.collect(requests[:1]) and actors.size == 2)
+        simulator.diary.unlink()
+        np.testing.assert_array_equal(
+            *([each.observations for each in way.collect(requests)] for way in (domain, local))
+        )
+        assert (len(set(simulator.events("step"))), actors.size) == (2, 2)
+
+
+def test_the_robot_has_a_process_of_its_own(tmp_path):
+    source, robot = Robot(tmp_path / "source"), Robot(tmp_path / "robot")
+    environments = {"source": (source, Role.SOURCE), "target": (robot, Role.TARGET)}
+    with ray_engine(environments, ClusterSettings(), 1, 2) as engine:
+        for name in environments:
+            LiveDomain(engine.pool(name)).collect(walks(4))
+    (process,) = robot.events("open")
+    assert process not in source.events("open")

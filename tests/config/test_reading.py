@@ -198,3 +198,17 @@ def test_overrides_fix_a_swept_key_or_sweep_another():
 def test_a_mistake_in_a_sweep_is_named(override, message):
     with pytest.raises(InputError, match=message):
         list(read_sweep(REPOSITORY / "tune_configs/smoke.yaml", [override]).examples())
+
+
+@pytest.mark.parametrize(
+    ("changes", "gpus"),
+    [
+        ({}, 0),
+        ({"cluster": {"learner_gpus": 1}}, 1),
+        ({"method": "tail"}, None),
+        ({"source": "log.csv"}, None),
+    ],
+)
+def test_a_gpu_is_asked_for_only_where_a_network_is_sure_to_be_trained(changes, gpus):
+    config = make_config({"policy": "a.zip", "source": "CartPole-v1"} | changes)
+    assert config.cluster_settings.learner_gpus == gpus
