@@ -11,6 +11,7 @@ from tail_dist.cli.adapt import adapt, demo
 from tail_dist.cli.evaluate import evaluate
 from tail_dist.cli.explain import explain
 from tail_dist.cli.export import export
+from tail_dist.cli.inspect import inspect
 from tail_dist.cli.record import record
 from tail_dist.cli.sweep import sweep
 from tail_dist.cli.tracking import sync, ui
@@ -25,7 +26,19 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, adapt, evaluate, explain, export, record, train_source, sweep, ui, sync):
+for command in (
+    demo,
+    adapt,
+    evaluate,
+    explain,
+    export,
+    inspect,
+    record,
+    train_source,
+    sweep,
+    ui,
+    sync,
+):
     app.command(short_help=command.__doc__)(command)  # Else the list of commands cuts it short.
 
 

@@ -2,26 +2,27 @@
 
 import hashlib
 import importlib
+import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial, reduce
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 import gymnasium as gym
-from pydantic import PlainSerializer, model_validator
+from pydantic import Field, PlainSerializer, field_validator, model_validator
 
 from tail_dist.cluster.training_settings import TrainingSettings
 from tail_dist.config.shorthand import WAYS, module_file
 from tail_dist.config.variables import resolved, variables_in
 from tail_dist.envs.opening import Maker, Simulator, make_registered
 from tail_dist.episodes import ActionSpec, ObservationLayout
-from tail_dist.episodes.recordings import ColumnSettings
+from tail_dist.episodes.recordings import ColumnSettings, Term
 from tail_dist.errors import InputError
 from tail_dist.policies.loading import load_policy
 from tail_dist.policies.protocol import Policy
 from tail_dist.store.redaction import HIDDEN, leaves
-from tail_dist.validation import Strict
+from tail_dist.validation import Strict, validated
 
 
 def describe(value: Any) -> str:
@@ -43,16 +44,41 @@ PythonObject = Annotated[Any, PlainSerializer(describe, when_used="json-unless-n
 """What was passed to `adapt` itself. A saved config keeps only its name."""
 
 
+class _OneTerm(Strict):
+    term: Term
+
+
+def _term(entry: Any, key: str) -> Any:
+    """Checked alone, as pydantic would also complain of each other form that a term may have."""
+    try:
+        return validated(_OneTerm, {"term": entry}).term if isinstance(entry, Mapping) else entry
+    except InputError as error:
+        raise InputError(re.sub(r"(?m)(^|(?<='))term\b", key, str(error))) from None
+
+
 class EnvironmentConfig(Strict):
     id: str | None = None
     factory: str | None = None
     robot: Path | None = None
-    recording: Path | None = None
+    recording: Path | Annotated[tuple[Path, ...], Field(min_length=1)] | None = None
     python: PythonObject = None
     import_from: Path | None = None
     args: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
     distortions: tuple[dict[str, Any], ...] | None = None
     columns: ColumnSettings | None = None
+
+    @field_validator("columns", mode="before")
+    @classmethod
+    def _with_terms(cls, columns: Any) -> Any:
+        if not isinstance(columns, Mapping):
+            return columns
+        columns = dict(columns)
+        for role in {"observations", "actions"} & columns.keys():
+            if isinstance(entries := columns[role], list | tuple):
+                columns[role] = [_term(each, f"{role}.{at}") for at, each in enumerate(entries)]
+            else:
+                columns[role] = _term(entries, role)
+        return columns
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -80,7 +80,7 @@ def _kind_of_environment(value: Any, folder: Path) -> str:
     if is_yaml(value):
         return "robot"
     if not isinstance(value, str):
-        return "recording" if _is_text(value) else "python"
+        return "recording" if _is_text(value) or _are_paths(value) else "python"
     if value in gym.registry:
         return "id"
     if REFERENCE.fullmatch(value):
@@ -95,6 +95,8 @@ def _anchored(entry: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     for key in PATH_KEYS:
         if _is_text(entry.get(key)):
             entry[key] = absolute(entry[key], folder)
+    if _are_paths(entry.get("recording")):
+        entry["recording"] = [absolute(each, folder) for each in entry["recording"]]
     for key in CODE_KEYS:
         if not isinstance(entry.get(key), str):
             continue
@@ -118,6 +120,10 @@ def module_file(folder: Path, module: str) -> Path | None:
 def _refuse_bare_script(value: Any) -> None:
     if _is_text(value) and Path(value).suffix == ".py":
         raise InputError(f"Say what to take from {value}, as in {value}:NAME.")
+
+
+def _are_paths(value: Any) -> bool:
+    return isinstance(value, list | tuple) and all(map(_is_text, value))
 
 
 def _is_text(value: Any) -> bool:

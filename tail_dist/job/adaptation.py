@@ -174,6 +174,9 @@ class _Run:
         self.layouts = inputs.named_layouts(
             self.source.observations, self.target.observations, config
         )
+        self.notes = inputs.reading_notes(self.source, self.target)
+        for note in self.notes:
+            self.progress.note(note)
         # Two fitted logs span less than the policy's own action range.
         self.policy_actions = (
             policy_action_spec(source_log, target_log)
@@ -232,6 +235,7 @@ class _Run:
             "reasons": outcome.reasons,
             "explanation": explanation,
             "changes": explained.to_json()["changes"],
+            "recording_notes": self.notes,
             "method": config.method,
             "target_steps": self.ledger.spent,
             "target_step_cap": 0 if isinstance(self.target, Recording) else config.target_steps,

@@ -63,6 +63,16 @@ def matched(source: Side, target: Side) -> tuple[Side, Side]:
     return source, target
 
 
+def reading_notes(source: Side, target: Side) -> list[str]:
+    """What was dropped, split or assumed in reading the sides that are recordings."""
+    return [
+        f"The {name}'s recording: {note}"
+        for name, side in (("source", source), ("target", target))
+        if isinstance(side, Recording)
+        for note in side.notes
+    ]
+
+
 def check_same_actions(source: ActionSpec, target: ActionSpec) -> None:
     if (source.choices, source.start, source.size) != (target.choices, target.start, target.size):
         difference = ""

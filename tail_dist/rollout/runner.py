@@ -14,7 +14,8 @@ import numpy as np
 from tail_dist.episodes import Episode
 from tail_dist.errors import InputError, TailDistError
 from tail_dist.policies.protocol import Policy
-from tail_dist.rollout.batched import ALREADY_RESET, Batched, as_gymnasium
+from tail_dist.rollout.batched import Batched, as_gymnasium
+from tail_dist.rollout.final_steps import final_observation
 from tail_dist.rollout.requests import Drive, EpisodeRequest, Script
 from tail_dist.rollout.spaces import action_spec, observation_layout
 from tail_dist.stopping import STEP_SECONDS, stop_if_signalled, undisturbed
@@ -299,8 +300,15 @@ class _Lane:
                 f"terminated, truncated, info), not {step!r:.80}. {OLD_GYM}"
             )
         observation, reward, terminated, truncated, info = step
-        if (terminated or truncated) and isinstance(info, dict) and info.get(ALREADY_RESET):
+        is_lost = False
+        if (terminated or truncated) and observation is not None:
+            layout = self.runner.observations
+            observation = final_observation(layout, self.observations, observation, info)
+            is_lost = observation is None
+        if is_lost:
             self.unseen_steps = 1
+            if self.rewards and reward is not None:
+                self.rewards[-1] = self.rewards[-1] + reward  # So that the return is whole.
         else:
             self.observations.append(self._checked(observation, len(self.observations)))
             self.actions.append(self._action)

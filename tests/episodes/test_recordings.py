@@ -167,15 +167,22 @@ def lerobot_table(episode):
     )
 
 
-@pytest.mark.parametrize("names", [["pan", "lift"], {"motors": ["pan", "lift"]}])
-def test_a_lerobot_folder(names, tmp_path):
-    (tmp_path / "data/chunk-000").mkdir(parents=True)
+NESTED = [[["pan", "lift"]], {"arm": {"motors": ["pan"]}, "lifts": ["lift"]}, {"lift": 1, "pan": 0}]
+
+
+@pytest.mark.parametrize("names", [["pan", "lift"], {"motors": ["pan", "lift"]}, *NESTED])
+@pytest.mark.parametrize("chunk", ["chunk-000", "left/chunk-000"])
+@pytest.mark.parametrize("is_linked", [False, True])
+def test_a_lerobot_folder(names, chunk, is_linked, tmp_path):
+    (data := tmp_path / "data" / chunk).mkdir(parents=True)
     (tmp_path / "meta").mkdir()
     info = {"features": {"observation.state": {"names": names}}}
     (tmp_path / "meta/info.json").write_text(json.dumps(info))
     for episode in (0, 1):
-        lerobot_table(episode).to_parquet(tmp_path / f"data/chunk-000/file-00{episode}.parquet")
-    for path in (tmp_path, tmp_path / "data/chunk-000/file-001.parquet"):
+        lerobot_table(episode).to_parquet(file := data / f"file-00{episode}.parquet")
+        if is_linked:
+            file.symlink_to(file.rename(Path(f"blob{episode}").absolute()))
+    for path in (tmp_path, file):
         recording = read_recording(path)
         assert recording.observations.names == ("pan", "lift")
         last = recording.episodes[-1]
@@ -255,6 +262,19 @@ def test_a_column_of_whole_numbers_fits_either_kind_of_space(tmp_path):
         fit_recording(recording, BOX)
     with pytest.raises(InputError, match=r"actions are Discrete\(3\), not Discrete\(4\)"):
         fit_recording(sample(ActionSpec(3)), ActionSpec(4))
+
+
+@pytest.mark.parametrize("bound", [1.0, 100.0])
+def test_actions_in_other_units_are_refused_and_raw_outputs_are_clipped(bound, tmp_path):
+    raw, box = np.array([0.3, -1.4, 0.9, -0.6]), ActionSpec(low=(-bound,), high=(bound,))
+    with pytest.raises(InputError, match="action 0 between -1400 and 900, far outside its range"):
+        fit_recording(logged(tmp_path, 1000 * raw), box)
+    fitted = fit_recording(logged(tmp_path, bound * raw), box)
+    assert fitted.episodes[0].actions[1] == -bound
+    assert fitted.notes == ("Clipped 25% of the logged actions to the action space.",)
+    write_probes(tmp_path / "probes.csv", [1000 * raw])
+    with pytest.raises(InputError, match="far outside its range"):
+        read_probes(tmp_path / "probes.csv", box)
 
 
 def test_a_log_takes_the_other_side_s_dtypes_only_where_they_hold_its_values(tmp_path):

@@ -1,12 +1,14 @@
 """A CSV as people save it gives the same episodes as a clean one, or a message with the cause."""
 
 import re
+from array import array
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
-from tail_dist.episodes.recordings import ColumnSettings, csv_file, read_recording
+from tail_dist.episodes.recordings import ColumnSettings, csv_rows, read_recording
 from tail_dist.errors import InputError
 
 CLEAN = """episode,obs_0,obs_1,action_0
@@ -33,7 +35,7 @@ def column(name, values):
 
 @pytest.fixture
 def read(tmp_path, monkeypatch):
-    monkeypatch.setattr(csv_file, "CHUNK_CELLS", 8)
+    monkeypatch.setattr(csv_rows, "BLOCK_BYTES", 128)
     monkeypatch.setattr("tail_dist.episodes.recordings.table.BLOCK_ROWS", 2)
 
     def read(text, encoding="utf-8", **columns):
@@ -104,7 +106,7 @@ def test_the_same_as_a_clean_one(form, read):
         (CLEAN + ROWS[0], "One episode is in row 4 and row 7"),
         (lines(*column("step", "01101")), "row 3 and row 4, at the same step"),
         (lines(HEADER, ROWS[0], ROWS[3]), "no steps"),
-        (CLEAN + "Total", "Row 7 has 1 cells"),
+        (CLEAN + "Total\n" + ROWS[4], "Row 7 has 1 cells"),
         (HEADER, "no rows"),
         ("", "empty"),
     ],
@@ -151,3 +153,82 @@ def test_a_flag_may_be_on_the_last_step_or_the_final_observation(flags, read):
     recording = read(lines(*column("terminated", flags)))
     assert values(recording) == EXPECTED
     assert [episode.terminated for episode in recording.episodes] == [True, False]
+
+
+def test_a_star_keeps_the_file_s_order(read):
+    names = ["q_hip", "q_knee", "q_ankle", "q_toe1", "q_arm", "q_toe2"]
+    text = pd.DataFrame([range(6)] * 2, columns=names).assign(action=1, episode=0).to_csv()
+    recording = read(text, observations="q_*")
+    assert list(recording.observations.names) == names
+    assert recording.episodes[0].observations[0].tolist() == list(range(6))
+
+
+PRINTS = {
+    "list": lambda values: str(values.tolist()),
+    "tuple": lambda values: str(tuple(values.tolist())),
+    "scalars": lambda values: str(list(values)),
+    "array": str,
+    "array's repr": lambda values: repr(values.astype(np.float32)),
+    "ROS's array": lambda values: repr(array("d", values)),
+    "tensor": lambda values: repr(torch.tensor(values[None], requires_grad=True).float()),
+    "on a GPU": lambda values: repr(torch.tensor(values)).replace(")", ", device='cuda:0')"),
+}
+
+
+@pytest.mark.parametrize("form", PRINTS)
+@pytest.mark.parametrize("is_quoted", [True, False])
+def test_lists_in_cells(form, is_quoted, read, monkeypatch):
+    monkeypatch.setattr(csv_rows, "BLOCK_BYTES", 1000)
+    # Long ones are printed over several lines, which only quotes can hold together.
+    seen = np.random.default_rng(0).integers(-99, 99, (20, 30 if is_quoted else 3)) / 8
+    cell = (lambda values: f'"{PRINTS[form](values)}"') if is_quoted else PRINTS[form]
+    rows = (f"{at},{cell(each)},{cell(each[:2])}" for at, each in enumerate(seen))
+    assert values(read(lines("time,obs,action", *rows))) == [
+        (seen.tolist(), seen[:-1, :2].tolist())
+    ]
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [
+        ("[1]", "holds a list of 1, not 2"),
+        ("[1, x]", "not a plain number"),
+        ("[1, ..., 2]", "shortened"),
+        ("[1, 2", "where other rows hold a list"),
+        ("[]", "is empty"),
+    ],
+)
+def test_a_bad_list_is_named(cell, message, read):
+    rows = [f'0,"{each}",1' for each in ["[1, 2]"] * 30 + [cell, "[1, 2]", "[1, 2]"]]
+    with pytest.raises(InputError, match=f"row 32, column 'obs'.*{message}"):
+        read(lines("episode,obs,action", *rows))
+
+
+@pytest.mark.parametrize("as_lists", [True, False])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_file_cut_anywhere_in_its_last_line_gives_only_true_values(
+    as_lists, order, read, monkeypatch
+):
+    monkeypatch.setattr(csv_rows, "BLOCK_BYTES", 1000)
+    seen = (np.random.default_rng(0).integers(1000, 9999, (15, 2)) * 10 + 1) / 1e5
+    parts = {"obs": seen.tolist()} if as_lists else {"obs_0": seen[:, 0], "obs_1": seen[:, 1]}
+    table = pd.DataFrame({"time": np.arange(15) + 10, **parts, "action": 0.25})
+    text = table.iloc[:, [0, *range(1, table.shape[1])[::order]]].to_csv(index=False)
+    for end in range(text.rindex("\n", 0, -1) + 2, len(text)):
+        recording = read(text[:end])
+        [(found, _)] = values(recording)
+        assert found == seen[: 15 - len(recording.notes)].tolist()
+        assert recording.notes in ((), ("Dropped row 16, the last, which is half written.",))
+    assert len(found) == 15
+
+
+@pytest.mark.parametrize(("name", "counts"), [("step", "01201"), ("time", "12345")])
+def test_an_exactly_repeated_row_is_dropped_and_told(name, counts, read):
+    header, *rows = column(name, counts)
+    recording = read(lines(header, *rows[:2], *rows[1:]))
+    assert values(recording) == EXPECTED
+    assert recording.notes == ("Dropped 1 exactly repeated row, first row 4.",)
+
+
+def test_standing_still_is_no_repeat(read):
+    assert read(lines(HEADER, *[ROWS[0]] * 3)).steps == 2

@@ -1,4 +1,4 @@
-"""Recorded episodes in users' formats: CSV, Parquet, npz and Minari."""
+"""Recorded episodes in users' formats: tables, arrays, datasets and bags."""
 
 from tail_dist.episodes.recordings.columns import ColumnSettings
 from tail_dist.episodes.recordings.fitting import (
@@ -8,16 +8,18 @@ from tail_dist.episodes.recordings.fitting import (
 )
 from tail_dist.episodes.recordings.formats import (
     is_recording,
-    read_recording,
     recording_writer,
     write_recording,
 )
 from tail_dist.episodes.recordings.probes import read_probes, write_probes
+from tail_dist.episodes.recordings.reading import read_recording
 from tail_dist.episodes.recordings.recording import Recording
+from tail_dist.episodes.recordings.terms import Term
 
 __all__ = [
     "ColumnSettings",
     "Recording",
+    "Term",
     "fit_recording",
     "is_recording",
     "policy_action_spec",

@@ -1,16 +1,20 @@
 """CSV files, as programs and spreadsheets save them."""
 
 import csv
-import re
-from array import array
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import TextIO
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from tail_dist.episodes.files import check_bytes
+from tail_dist.episodes.recordings.arrow_columns import RaggedLists
+from tail_dist.episodes.recordings.boundaries import NO_EPISODES
+from tail_dist.episodes.recordings.cells import NumberReader, trimmed
 from tail_dist.episodes.recordings.columns import (
     VERSION_COLUMN,
     ColumnSettings,
@@ -18,28 +22,25 @@ from tail_dist.episodes.recordings.columns import (
     Selection,
     select_columns,
 )
+from tail_dist.episodes.recordings.conversion import to_columns
+from tail_dist.episodes.recordings.csv_rows import Block, Header, blocks, split
+from tail_dist.episodes.recordings.joining import table_recording
 from tail_dist.episodes.recordings.recording import VERSION, Recording, check_size
-from tail_dist.episodes.recordings.table import NO_EPISODES, Table, to_columns, to_recording
+from tail_dist.episodes.recordings.table import Stream, Table
 from tail_dist.episodes.stored import atomic_path
 from tail_dist.errors import InputError
 
 DELIMITERS = ",;\t| "
 MOST_TITLE_LINES = 100
 CHUNK_CELLS = 50_000
-"""Cells held as text at once, so that memory follows the numbers and not the text."""
-WORDS = {"true": "1", "false": "0"} | dict.fromkeys(
-    ["", "na", "n/a", "#n/a", "null", "none"], "nan"
-)
+"""Cells that are written at once."""
+LEAST_ROWS = 10
+"""So many show how long a column's numbers are."""
 NOT_TEXT = "It is not UTF-8 text. Save it as CSV in UTF-8."
-MAYBE_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")
-GROUPED = re.compile(
-    r"^[-+−]?[1-9]\d{0,2}(?:((?:,\d{3})+)\.\d+|((?:\.\d{3})+),\d+|((?:[\s'’]\d{3})+)(?:[.,]\d+)?)$"
-)
-"""Thousands separators that cannot be anything else: 1,234.5 or 1.234,5 or 1 234."""
 
 
 def read(path: Path, settings: ColumnSettings) -> Recording:
-    return to_recording(read_table(path, settings))
+    return table_recording(read_table(path, settings))
 
 
 def write(path: Path, recording: Recording) -> None:
@@ -47,14 +48,39 @@ def write(path: Path, recording: Recording) -> None:
 
 
 def read_table(path: Path, settings: ColumnSettings, needs_observations: bool = True) -> Table:
-    check_bytes(path.stat().st_size)
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            line, delimiter, selection = _find_header(file, settings, needs_observations)
-            check_size(0, len(selection.observations))
-            return _read_body(_rows(file, delimiter, line, selection), selection)
-    except UnicodeDecodeError as error:
-        raise InputError(NOT_TEXT) from error
+    """The header is the first line that has the columns."""
+    widest, fault = 0, MissingColumns("It is empty.")
+    for header in _possible_headers(path):
+        try:
+            selection = select_columns(header.names, settings, needs_observations)
+        except MissingColumns as error:
+            if len(header.names) > widest and header.delimiter != " ":
+                widest, fault = len(header.names), error
+            continue
+        # A title such as "Observations and actions" has the right words, but nothing else.
+        if selection.others or settings.episode is None or selection.observations[1:]:
+            return _load(path, header, selection)
+        widest, fault = len(header.names), MissingColumns(NO_EPISODES)
+    raise fault
+
+
+@contextmanager
+def streams(path: Path, settings: ColumnSettings) -> Iterator[list[Stream]]:
+    """With no columns to look for, the header is the widest line that holds no number."""
+    headers = [
+        header
+        for header in _possible_headers(path)
+        if not any(map(_width, header.names)) and len(set(header.names)) > 1
+    ]
+    if not headers:
+        raise InputError("It has no header with two or more columns.")
+    header = max(headers, key=lambda each: (each.delimiter != " ", len(each.names)))
+    widths = [0] * len(header.names)
+    with _as_text():
+        for block in islice(blocks(path, header), 1):
+            firsts = (column.drop_null()[:1].to_pylist() for column in block.cells.columns)
+            widths = [_width("".join(first)) for first in firsts]
+    yield [Stream(path.stem, header.names, widths, partial(_load, path, header))]
 
 
 def write_columns(path: Path, columns: Mapping[str, np.ndarray]) -> None:
@@ -70,150 +96,158 @@ def write_columns(path: Path, columns: Mapping[str, np.ndarray]) -> None:
             writer.writerows(zip(*cells, strict=True))
 
 
-def _find_header(
-    file: TextIO, settings: ColumnSettings, needs_observations: bool
-) -> tuple[int, str, Selection]:
-    """Read up to the first line that has the columns. Gives its number and its delimiter."""
-    widest, fault = 0, MissingColumns("It is empty.")
-    for number, line in enumerate(islice(file, MOST_TITLE_LINES), 1):
-        if "\0" in line:
+@contextmanager
+def _as_text() -> Iterator[None]:
+    try:
+        yield
+    except (UnicodeDecodeError, pa.ArrowInvalid) as error:
+        if "utf8" not in str(error).lower().replace("-", ""):
+            raise
+        raise InputError(NOT_TEXT) from error
+
+
+def _possible_headers(path: Path) -> Iterator[Header]:
+    check_bytes(path.stat().st_size)
+    with _as_text(), path.open(encoding="utf-8-sig", newline="") as file:
+        lines = list(islice(file, MOST_TITLE_LINES))
+    for number, line in enumerate(lines, 1):
+        if "\0" in line.rstrip("\0"):
             raise InputError(NOT_TEXT)
         for delimiter in DELIMITERS:
-            headers = next(_reader([line], delimiter))
             if delimiter == " " and any(mark in line for mark in DELIMITERS[:-1]):
                 continue
-            if delimiter == " " and headers[:1] == ["#"]:
-                del headers[0]  # As numpy.savetxt writes it.
-            while headers and not headers[-1].strip():
-                headers.pop()
-            try:
-                selection = select_columns(headers, settings, needs_observations)
-            except MissingColumns as error:
-                if len(headers) > widest and delimiter != " ":
-                    widest, fault = len(headers), error
-                continue
-            if _is_header(selection):
-                return number, delimiter, selection
-            widest, fault = len(headers), MissingColumns(NO_EPISODES)
-    raise fault
+            names = [name.strip() for name in split(line, delimiter)]
+            if delimiter == " " and names[:1] == ["#"]:
+                del names[0]  # As numpy.savetxt writes it.
+            while names and not names[-1]:
+                names.pop()
+            yield Header(number, delimiter, names, is_last=number == len(lines) < MOST_TITLE_LINES)
 
 
-def _is_header(selection: Selection) -> bool:
-    """A title such as "Observations and actions" has the right words, but nothing else."""
-    return bool(selection.others) or selection.is_one_run or len(selection.observations) > 1
-
-
-def _reader(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-
-
-def _rows(
-    file: TextIO, delimiter: str, header_line: int, selection: Selection
-) -> Iterator[tuple[int, list[str]]]:
-    """Each row of data, with its number as a spreadsheet shows it."""
-    headers, width = selection.headers, len(selection.headers)
-    probe = selection.actions[0]
-    for number, cells in enumerate(_reader(file, delimiter), header_line + 1):
-        if not any(map(str.strip, cells)) or cells[0].startswith("# "):
-            continue
-        count = len(cells)
-        if count != width:
-            cells += [""] * (width - count)
-            # A short row may have lost any of its cells, unless it just stops before the actions.
-            has_actions = any(cells[at].strip() for at in selection.actions)
-            is_final = count > max(selection.observations, default=width) and not has_actions
-            if any(map(str.strip, cells[width:])) or (count < width and not is_final):
-                raise InputError(
-                    f"Row {number} has {count} cells, and the header has {width}."
-                    + " Decimal commas need semicolons between the cells." * (count > width)
-                )
-            del cells[width:]
-        is_repeated_header = cells[probe].strip() == headers[probe]  # As in logs that were joined.
-        if not is_repeated_header and not (number == header_line + 1 and _are_units(cells)):
-            yield number, cells
-
-
-def _are_units(cells: Sequence[str]) -> bool:
-    return not any(re.match(r"\s*[-+−]?[.,]?\d(?!/)", cell) for cell in cells)
-
-
-def _read_body(rows: Iterator[tuple[int, list[str]]], selection: Selection) -> Table:
-    numbers, parser = array("q"), _NumberParser()
-    values = {position: array("d") for position in selection.positions}
-    episode, labels = selection.others.get("episode"), []
-    while chunk := list(islice(rows, max(1, CHUNK_CELLS // len(selection.headers)))):
-        chunk_numbers, cells = zip(*chunk, strict=True)
-        numbers.extend(chunk_numbers)
-        check_size(len(numbers), len(selection.observations))
-        by_column = list(zip(*cells, strict=True))
-        for position, column in values.items():
-            if position == episode:
-                labels.append(np.char.strip(by_column[position]))
-            else:
-                header = selection.headers[position]
-                column.frombytes(parser.parse(by_column[position], chunk_numbers, header).tobytes())
-    parser.check_marks()
-    columns = {position: np.frombuffer(column) for position, column in values.items()}
-    if episode is not None and labels:
-        columns[episode] = _numbers_if_all_are(np.concatenate(labels))
-    return Table(selection, columns, lambda row: f"row {numbers[row]}")
-
-
-def _numbers_if_all_are(labels: np.ndarray) -> np.ndarray:
-    """So that 10 sorts after 9, and 1.0 is 1. Labels too long for a float stay text."""
+def _width(cell: str) -> int:
+    """How many numbers it holds."""
     try:
-        numbers = labels.astype(np.float64)
-    except ValueError:
-        return labels
-    return labels if (np.abs(numbers) >= 2**53).any() else numbers
+        values = NumberReader().read(pa.array([cell]), str)
+    except InputError:
+        return 0
+    return values.size if cell.strip() else 0
 
 
-def _ungrouped(number: re.Match[str]) -> str:
-    separator = next(filter(None, number.groups()))[0]
-    return number[0].replace(separator, "")
+def _load(path: Path, header: Header, selection: Selection) -> Table:
+    check_size(0, len(selection.observations))
+    reader, rows, notes = NumberReader(), 0, list[str]()
+    numbers: list[np.ndarray] = []
+    parts: dict[int, list] = {at: [] for at in selection.positions}
+    as_text = selection.of("episode", "time")
+    with _as_text():
+        for block in _whole_rows(path, header, selection, notes):
+            _check_lengths(block, selection)
+            numbers.append(block.numbers)
+            for at, column in parts.items():
+                cells, place = block.cells.column(at), _places(block.numbers, header.names[at])
+                column.append(trimmed(cells) if at in as_text else reader.read(cells, place))
+            widths = (parts[at][-1].shape[1] for at in selection.observations if at not in as_text)
+            check_size(rows := rows + len(block), sum(widths))
+    if not rows:
+        raise InputError("It has no rows.")
+    reader.check_marks()
+    row_numbers, columns = np.concatenate(numbers), {}
+    for at in selection.positions:
+        if at in as_text:
+            convert = _labels if [at] == selection.of("episode") else _times
+            columns[at] = convert(pa.chunked_array(parts.pop(at)))
+        else:
+            columns[at] = _joined(parts.pop(at), _places(row_numbers, header.names[at]))
+    return Table(selection, columns, lambda row: f"row {row_numbers[row]}", tuple(notes))
 
 
-class _NumberParser:
-    """Reads a comma as a decimal mark, and notes what it takes to be sure of that."""
+def _places(numbers: np.ndarray, header: str) -> Callable[[int], str]:
+    return lambda at: f"row {numbers[at]}, column {header!r}"
 
-    def __init__(self) -> None:
-        self.first_with: dict[str, str] = {}
-        self.comma_is_decimal = False
 
-    def parse(self, cells: Sequence[str], rows: Sequence[int], header: str) -> np.ndarray:
-        def place(at: int) -> str:
-            return f"row {rows[at]}, column {header!r} holds {cells[at][:40]!r}"
+def _check_lengths(block: Block, selection: Selection) -> None:
+    """A short row may have lost any of its cells, unless it just stops before the actions."""
+    width = len(selection.headers)
+    if not (odd := np.flatnonzero(block.counts != width)).size:
+        return
+    counts = block.counts[odd]
+    is_final = (counts > max(selection.current, default=width)) & (counts < width)
+    for at in selection.actions:
+        is_final &= trimmed(block.cells.column(at).take(odd)).to_numpy(zero_copy_only=False) == ""
+    if not is_final.all():
+        count = counts[is_final.argmin()]
+        raise InputError(
+            f"Row {block.numbers[odd[is_final.argmin()]]} has {count} cells, and the header has "
+            f"{width}." + " Decimal commas need semicolons between the cells." * int(count > width)
+        )
 
-        text = "".join(cells)
-        if not text.isascii() or any(mark in text for mark in ", '"):
-            cells = [GROUPED.sub(_ungrouped, cell.strip()) for cell in cells]
-            text = "".join(cells)
-        for mark in ".,":
-            if mark in text and mark not in self.first_with:
-                self.first_with[mark] = place(next(at for at, c in enumerate(cells) if mark in c))
-        if "," in text and not self.comma_is_decimal:
-            with_comma = (cell for cell in cells if "," in cell)
-            self.comma_is_decimal = not all(map(MAYBE_THOUSANDS.fullmatch, with_comma))
-        try:
-            return np.array([cell or "nan" for cell in cells], dtype=np.float64)
-        except ValueError:
-            values = np.empty(len(cells))
-        for at, cell in enumerate(cells):
-            cell = cell.strip().lower().replace(",", ".").replace("−", "-")
-            try:
-                values[at] = float(WORDS.get(cell, cell))
-            except ValueError:
-                raise InputError(f"In {place(at)}, which is not a plain number.") from None
-        return values
 
-    def check_marks(self) -> None:
-        if len(self.first_with) == 2:
-            raise InputError(
-                f"In {self.first_with['.']}, and in {self.first_with[',']}. Save it with one "
-                "decimal mark and no thousands separators."
-            )
-        if "," in self.first_with and not self.comma_is_decimal:
-            raise InputError(
-                f"In {self.first_with[',']}, where the comma may mark decimals or thousands. "
-                "Save it with decimal points and no thousands separators."
-            )
+def _whole_rows(
+    path: Path, header: Header, selection: Selection, notes: list[str]
+) -> Iterator[Block]:
+    """All but a last line that the logger did not finish."""
+    held = before = None
+    for block in blocks(path, header):
+        if held is not None:
+            yield held
+        before, held = held, block
+    if held is None:
+        return
+    with path.open("rb") as file:
+        file.seek(-1, 2)
+        is_ended = file.read() in b"\r\n"
+    earlier = held[:-1] if before is None or len(held) > LEAST_ROWS else before
+    if len(earlier) and _is_cut(held[-1:], earlier[-100:], selection, is_ended):
+        notes.append(f"Dropped row {held.numbers[-1]}, the last, which is half written.")
+        held = held[:-1]
+    if len(held):
+        yield held
+
+
+def _is_cut(last: Block, earlier: Block, selection: Selection, is_ended: bool) -> bool:
+    if (count := last.counts[0]) > len(selection.headers):
+        return False
+    try:
+        _check_lengths(last, selection)
+    except InputError:
+        return True
+    if is_ended or (at := int(count) - 1) not in selection.positions:
+        return False
+    cell, others = (trimmed(each.cells.column(at)).to_pylist() for each in (last, earlier))
+    others = [other for other in others if other]
+    if not cell[0]:
+        return at in selection.current + selection.of("episode", "step", "time")
+    if others and _width(cell[0]) != _width(others[-1]):
+        return True
+    # A number that lost its last digits is still a number, but shorter than all before it.
+    is_short = len(others) >= LEAST_ROWS and len(cell[0]) < min(map(len, others))
+    return is_short and at not in selection.actions and cell[0][-1] not in "])"
+
+
+def _joined(parts: Sequence[np.ndarray], place: Callable[[int], str]) -> np.ndarray:
+    """Blocks of (rows, width) as one. A block of empty cells does not know its lists' length."""
+    width = next((part.shape[1] for part in parts if not np.isnan(part).all()), 1)
+    row = 0
+    for part in parts:
+        if part.shape[1] != width and (filled := ~np.isnan(part).all(axis=1)).any():
+            ragged = RaggedLists(row + filled.argmax(), part.shape[1], width)
+            raise InputError(ragged.error_in(place(ragged.args[0])))
+        row += len(part)
+    return np.concatenate([np.broadcast_to(part[:, :width], (len(part), width)) for part in parts])
+
+
+def _labels(cells: pa.ChunkedArray) -> np.ndarray:
+    """Numbers if all are, so that 10 sorts after 9 and 1.0 is 1, and a float can hold them."""
+    with suppress(pa.ArrowInvalid):
+        if not (np.abs(numbers := cells.cast(pa.float64()).to_numpy()) >= 2**53).any():
+            return numbers
+    return cells.to_numpy().astype(str)
+
+
+def _times(cells: pa.ChunkedArray) -> np.ndarray:
+    """Numbers, or else text, which may be dates."""
+    reader = NumberReader()
+    with suppress(InputError):
+        parts = (pc.if_else(pc.equal(part, ""), None, part) for part in cells.chunks)
+        return np.concatenate([reader.read(part, str)[:, 0] for part in parts])
+    return cells.to_numpy()

@@ -15,6 +15,14 @@ from tail_dist.episodes.recordings.recording import (
 from tail_dist.episodes.spaces import ActionSpec, Field, ObservationLayout
 from tail_dist.errors import InputError
 
+ROUNDING = 1e-3
+FAR_OUTSIDE, FAR_SHARE = 4, 0.25
+"""No policy's raw output lies this many half ranges outside its bounds, this much of the time."""
+UNITS = (
+    " If it is in other units, give its term in `columns.actions` a `scale`. If the robot clipped "
+    "it, give the term that `clip`."
+)
+
 
 def fit_recording(
     recording: Recording, actions: ActionSpec, observations: ObservationLayout | None = None
@@ -26,12 +34,17 @@ def fit_recording(
         replace(episode, actions=fit_actions(episode.actions, actions, f"Recorded episode {at}"))
         for at, episode in enumerate(recording.episodes)
     ]
-    layout = recording.observations
+    layout, notes = recording.observations, recording.notes
+    if not actions.is_discrete:
+        logged = _all_actions(recording)
+        check_range(logged, actions, "The recording", UNITS)
+        if share := np.mean(_excess(logged, actions) > ROUNDING):
+            notes += (f"Clipped {100 * share:.2g}% of the logged actions to the action space.",)
     # A file that states its action space states its observation space too.
     is_bare = not (recording.declares_actions or layout.is_dict or layout.fields[0].shape[1:])
     if observations is not None and observations.size == layout.size and is_bare:
         layout = replace(layout, fields=tuple(_fields_that_hold(episodes, observations)))
-    return Recording(episodes, _widened(layout, episodes), actions)
+    return Recording(episodes, _widened(layout, episodes), actions, True, notes, recording.period)
 
 
 def _widened(layout: ObservationLayout, episodes: Sequence[Episode]) -> ObservationLayout:
@@ -82,6 +95,23 @@ def fit_actions(values: np.ndarray, spec: ActionSpec, owner: str) -> np.ndarray:
             f"which is not in {spec}."
         )
     return as_actions(values, spec)
+
+
+def _excess(actions: np.ndarray, spec: ActionSpec) -> np.ndarray:
+    """(steps, size) how far each lies outside a Box, in half ranges."""
+    outside = np.abs(actions - np.clip(actions, spec.low, spec.high))
+    return outside / np.where(spec.radius > 0, spec.radius, np.inf)
+
+
+def check_range(actions: np.ndarray, spec: ActionSpec, owner: str, advice: str = "") -> None:
+    """Refuse (steps, size) actions of which clipping to a Box would leave little but the signs."""
+    shares = np.mean(_excess(actions, spec) > FAR_OUTSIDE, axis=0)
+    if shares[at := int(shares.argmax())] >= FAR_SHARE:
+        raise InputError(
+            f"{owner} has action {at} between {actions[:, at].min():g} and "
+            f"{actions[:, at].max():g}, far outside its range of {spec.low[at]:g} to "
+            f"{spec.high[at]:g}.{advice}"
+        )
 
 
 def shared_action_spec(source: Recording, target: Recording) -> ActionSpec:

@@ -7,9 +7,8 @@ from functools import partial
 from pathlib import Path
 from types import ModuleType
 
-from tail_dist.episodes.recordings.columns import ColumnSettings
 from tail_dist.episodes.recordings.recording import Recording
-from tail_dist.episodes.stored import expanded, reading
+from tail_dist.episodes.stored import expanded
 from tail_dist.errors import InputError
 
 MODULES = {
@@ -17,43 +16,29 @@ MODULES = {
     "Parquet": "parquet_file",
     "npz": "npz_file",
     "Minari": "minari_dataset",
+    "HDF5": "hdf5_file",
+    "ROS bag": "bag",
 }
 SUFFIXES = {
-    ".csv": "CSV",
-    ".tsv": "CSV",
-    ".txt": "CSV",
-    ".parquet": "Parquet",
-    ".pq": "Parquet",
+    **dict.fromkeys((".csv", ".tsv", ".txt"), "CSV"),
+    **dict.fromkeys((".parquet", ".pq"), "Parquet"),
     ".npz": "npz",
-    ".hdf5": "Minari",
+    **dict.fromkeys((".hdf5", ".h5"), "HDF5"),
+    **dict.fromkeys((".bag", ".mcap", ".db3"), "ROS bag"),
 }
 FOLDER_MARKS = {
     "meta/info.json": "Parquet",
     "data/metadata.json": "Minari",
     "metadata.json": "Minari",
+    "metadata.yaml": "ROS bag",
 }
+EXTRAS = {"minari": "minari", "h5py": "hdf5", "rosbags": "ros"}
+"""By the library that each installs."""
 
 
 def is_recording(given: str | os.PathLike[str]) -> bool:
     """Whether text means a recording, even a missing one, and not an environment's id."""
-    return _format_of(expanded(given)) is not None
-
-
-def read_recording(given: str | Path, columns: ColumnSettings | None = None) -> Recording:
-    """Episodes in float64, and the spaces as far as the file tells them. Nothing is unpickled."""
-    path = expanded(given)
-    if not path.exists():
-        raise InputError(f"There is no recording at {path}.")
-    if (name := _format_of(path)) is None:
-        raise InputError(
-            f"{path} is not a recording. Give a .csv, .parquet or .npz file, or the folder of a "
-            "Minari or LeRobot dataset."
-        )
-    if path.suffix.lower() == ".hdf5" and not (path.parent / "metadata.json").is_file():
-        raise InputError(f"{path} is not part of a Minari dataset: it has no metadata.json.")
-    module = _module(name)
-    with reading(path, f"a recording ({name})"):
-        return module.read(path, columns or ColumnSettings())
+    return format_of(expanded(given)) is not None
 
 
 def recording_writer(given: str | Path) -> Callable[[Recording], None]:
@@ -72,7 +57,7 @@ def recording_writer(given: str | Path) -> Callable[[Recording], None]:
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise InputError(f"Cannot write {path}: {folder} is not a folder that you may write to.")
-    return partial(_module(name).write, path)
+    return partial(format_module(name).write, path)
 
 
 def write_recording(path: str | Path, recording: Recording) -> None:
@@ -82,17 +67,27 @@ def write_recording(path: str | Path, recording: Recording) -> None:
     recording_writer(path)(recording)
 
 
-def _format_of(path: Path) -> str | None:
-    if path.is_dir():
-        return next((name for mark, name in FOLDER_MARKS.items() if (path / mark).is_file()), None)
-    return SUFFIXES.get(path.suffix.lower())
+def format_of(path: Path) -> str | None:
+    if not path.is_dir():
+        is_minari = path.name == "main_data.hdf5" and path.with_name("metadata.json").is_file()
+        return "Minari" if is_minari else SUFFIXES.get(path.suffix.lower())
+    name = next((name for mark, name in FOLDER_MARKS.items() if (path / mark).is_file()), None)
+    # Any logger may leave a file of metadata beside its tables.
+    has_tables = any(
+        SUFFIXES.get(file.suffix) == "CSV" and file.suffix != ".txt" for file in path.iterdir()
+    )
+    has_bag = any(
+        SUFFIXES.get(suffix) == "ROS bag" for file in path.iterdir() for suffix in file.suffixes
+    )
+    is_own = any((path / each).exists() for each in ("data", "main_data.hdf5"))
+    return None if has_tables and not (has_bag or is_own) else name
 
 
-def _module(name: str) -> ModuleType:
+def format_module(name: str) -> ModuleType:
     """Each format's library is imported only when it is needed."""
     try:
         return importlib.import_module(f"{__package__}.{MODULES[name]}")
     except ModuleNotFoundError as error:
-        if error.name != "minari":
+        if (extra := EXTRAS.get(str(error.name).partition(".")[0])) is None:
             raise
-        raise InputError("Minari datasets need: pip install 'tail-dist[minari]'") from error
+        raise InputError(f"A {name} recording needs: pip install 'tail-dist[{extra}]'") from error

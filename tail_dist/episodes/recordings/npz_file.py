@@ -1,5 +1,7 @@
 """npz files: our own, and any whose arrays have the names of a table's columns."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,14 +9,16 @@ import numpy as np
 
 from tail_dist.episodes.episode import Episode
 from tail_dist.episodes.files import HEADER, open_npz, save_episodes, unpack_episodes
-from tail_dist.episodes.recordings.columns import ColumnSettings, Selection, select_columns
+from tail_dist.episodes.recordings.arrays import array_stream, array_table
+from tail_dist.episodes.recordings.columns import ColumnSettings, select_columns
+from tail_dist.episodes.recordings.joining import table_recording
 from tail_dist.episodes.recordings.recording import (
     Recording,
     as_actions,
     check_size,
     guess_action_spec,
 )
-from tail_dist.episodes.recordings.table import Table, to_recording
+from tail_dist.episodes.recordings.table import Stream
 from tail_dist.episodes.spaces import ActionSpec, ObservationLayout
 from tail_dist.errors import InputError
 
@@ -26,10 +30,17 @@ def read(path: Path, settings: ColumnSettings) -> Recording:
         names = list(arrays)
         selection = select_columns(names, settings)
         columns = {at: np.atleast_1d(arrays[names[at]]) for at in selection.positions}
-    for at, values in columns.items():
-        if values.dtype.kind not in "biuf" and [at] != selection.of("episode"):
-            raise InputError(f"The array {names[at]!r} holds {values.dtype}, not numbers.")
-    return to_recording(_table(selection, columns))
+    return table_recording(array_table(selection, columns))
+
+
+@contextmanager
+def streams(path: Path, settings: ColumnSettings) -> Iterator[list[Stream]]:
+    with open_npz(path) as archive:
+        arrays = {}
+        for name in archive:
+            with suppress(ValueError):  # An array of objects, which is never unpickled.
+                arrays[name] = np.atleast_1d(archive[name])
+    yield [array_stream(path.stem, arrays)]
 
 
 def write(path: Path, recording: Recording) -> None:
@@ -52,39 +63,3 @@ def _own_recording(
     spec = guess_action_spec(actions.reshape(len(actions), -1))
     episodes = [replace(each, actions=as_actions(each.actions, spec)) for each in episodes]
     return Recording(episodes, layout, spec, declares_actions=False)
-
-
-def _table(selection: Selection, columns: dict[int, np.ndarray]) -> Table:
-    """Arrays with one entry a row, or with one more observation than actions in each episode."""
-    seen, sent = (columns[each[0]].shape for each in (selection.observations, selection.actions))
-    is_one_episode = seen[0] == sent[0] + 1
-    is_batch = len(seen) == 3 and seen[:2] == (sent[0], sent[1] + 1 if sent[1:] else -1)
-    if is_one_episode or (is_batch and not selection.of("episode")):
-        count, length = (1, seen[0]) if is_one_episode else seen[:2]
-        others = {role: at for role, at in selection.others.items() if role != "step"}
-        selection = replace(selection, others=others)
-        columns = {
-            at: _padded(values[None] if is_one_episode else values, length)
-            for at, values in columns.items()
-        }
-        if not selection.of("episode"):
-            at = len(selection.headers)
-            columns[at] = np.repeat(np.arange(count), length)
-            others = selection.others | {"episode": at}
-            selection = replace(selection, headers=[*selection.headers, "episode"], others=others)
-
-    rows = len(columns[selection.observations[0]])
-    for at, values in columns.items():
-        if len(values) != rows:
-            raise InputError(
-                f"The array {selection.headers[at]!r} has {len(values)} rows, and the "
-                f"observations have {rows}. Each array needs one row a step."
-            )
-    return Table(selection, columns, lambda row: f"row {row} (counting from 0)")
-
-
-def _padded(values: np.ndarray, length: int) -> np.ndarray:
-    """(episodes, length or one less, ...) -> (episodes * length, ...)"""
-    if values.shape[1:2] == (length - 1,):
-        values = np.concatenate([values, values[:, -1:]], axis=1)
-    return values.reshape(-1, *values.shape[2:])

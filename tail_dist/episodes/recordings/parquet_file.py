@@ -1,8 +1,14 @@
 """Parquet tables, with plain or list-valued columns, and LeRobot's folders of them."""
 
+import glob
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, replace
+from functools import partial
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,15 +16,18 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tail_dist.episodes.files import HEADER
+from tail_dist.episodes.recordings.arrow_columns import RaggedLists, to_numbers
 from tail_dist.episodes.recordings.columns import (
     ColumnSettings,
     Selection,
     natural_order,
     select_columns,
 )
+from tail_dist.episodes.recordings.conversion import to_columns
 from tail_dist.episodes.recordings.fitting import fit_recording
+from tail_dist.episodes.recordings.joining import table_recording
 from tail_dist.episodes.recordings.recording import FORMAT, VERSION, Recording, check_size
-from tail_dist.episodes.recordings.table import Table, to_columns, to_recording
+from tail_dist.episodes.recordings.table import Stream, Table
 from tail_dist.episodes.stored import (
     action_spec_from_json,
     atomic_path,
@@ -32,28 +41,37 @@ LEROBOT_INFO = "meta/info.json"
 
 
 def read(path: Path, settings: ColumnSettings) -> Recording:
-    files = [path]
-    if path.is_dir():
-        files = sorted(path.glob("data/**/*.parquet"), key=lambda file: natural_order(str(file)))
-        if not files:
-            raise InputError("This LeRobot dataset has no Parquet files under data/.")
+    files = _files(path)
     schema = pq.read_schema(files[0])
     header = json.loads((schema.metadata or {}).get(HEADER.encode(), "null"))
     if header is not None:
         check_version(header, FORMAT, VERSION)
     headers = _flattened(schema.empty_table()).column_names
     selection = select_columns(headers, settings)
-    recording = to_recording(_read_table(files, headers, selection))
+    table = _read_table(files, headers, selection)
+    recording = table_recording(table)
 
     # Arrow hands a file's metadata on to tables that were cut from it, so it may not fit.
     if header is not None and settings == ColumnSettings():
         layout = layout_from_json(header["observations"])
         if layout.size == recording.observations.size:
             return fit_recording(recording, action_spec_from_json(header["actions"]), layout)
-    names = _lerobot_names(files[0], selection)
-    if len(names) == recording.observations.size:
+    names = _lerobot_names(path, selection, [table.width(at) for at in selection.observations])
+    is_renamed = any(term.name for term in settings.terms("observations"))
+    if names and len(names) == recording.observations.size and not is_renamed:
         return replace(recording, observations=replace(recording.observations, names=names))
     return recording
+
+
+@contextmanager
+def streams(path: Path, settings: ColumnSettings) -> Iterator[list[Stream]]:
+    files = _files(path)
+    with pq.ParquetFile(files[0]) as opened:
+        first = islice(opened.iter_batches(100), 1)
+        head = _flattened(pa.Table.from_batches(first, opened.schema_arrow))
+    widths = [_width(column.combine_chunks()) for column in head.columns]
+    load = partial(_read_table, files, head.column_names)
+    yield [Stream(path.stem, head.column_names, widths, load)]
 
 
 def write(path: Path, recording: Recording) -> None:
@@ -66,6 +84,23 @@ def write(path: Path, recording: Recording) -> None:
     table = pa.table(to_columns(recording), metadata={HEADER: to_json(header)})
     with atomic_path(path) as scratch:
         pq.write_table(table, scratch)
+
+
+def _files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    # Unlike `Path.glob`, this follows links to folders.
+    found = glob.glob("data/**/*.parquet", root_dir=path, recursive=True)  # noqa: PTH207
+    if not found:
+        raise InputError("This LeRobot dataset has no Parquet files under data/.")
+    return [path / name for name in sorted(found, key=natural_order)]
+
+
+def _width(column: pa.Array) -> int:
+    try:
+        return to_numbers(column).shape[1]
+    except (RaggedLists, pa.ArrowException):
+        return 0
 
 
 def _read_table(files: list[Path], headers: list[str], selection: Selection) -> Table:
@@ -86,16 +121,17 @@ def _read_table(files: list[Path], headers: list[str], selection: Selection) -> 
     for at, name in names.items():
         try:
             column = _read_column(files, footers, name)
-            if [at] != selection.of("episode"):
-                columns[at] = _numbers(column.combine_chunks())
+            if at not in selection.of("episode", "time") or (
+                pa.types.is_nested(column.type) and at in selection.of("time")
+            ):
+                columns[at] = to_numbers(column.combine_chunks())
             elif pa.types.is_primitive(column.type):
                 columns[at] = column.to_numpy()
             else:
                 columns[at] = pc.fill_null(column.cast(pa.string()), "").to_numpy()
-        except _RaggedLists as ragged:
-            row, length, usual = ragged.args
+        except RaggedLists as ragged:
             raise InputError(
-                f"In {row_name(row)}, column {name!r} holds a list of {length}, not {usual}."
+                ragged.error_in(f"{row_name(ragged.args[0])}, column {name!r}")
             ) from None
         except pa.ArrowException as error:
             raise InputError(f"Column {name!r} does not hold numbers: {error}") from error
@@ -130,38 +166,38 @@ def _flattened(table: pa.Table) -> pa.Table:
     return table
 
 
-class _RaggedLists(Exception):
-    """Holds a row, the length of its list, and the usual length."""
-
-
-def _numbers(column: pa.Array) -> np.ndarray:
-    """(rows, width) from numbers or lists of them, with NaN for a null or an empty list."""
-    if not pa.types.is_nested(column.type):
-        return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)[:, None]
-    lengths = pc.fill_null(pc.list_value_length(column), 0).to_numpy()
-    usual = int(np.bincount(lengths[lengths > 0], minlength=2)[1:].argmax()) + 1
-    if (odd := np.flatnonzero((lengths > 0) & (lengths != usual))).size:
-        raise _RaggedLists(int(odd[0]), lengths[odd[0]], usual)
-    filled = np.flatnonzero(lengths)
-    try:
-        items = _numbers(column.flatten())
-    except _RaggedLists as ragged:
-        raise _RaggedLists(int(filled[ragged.args[0] // usual]), *ragged.args[1:]) from None
-    values = np.full((len(column), usual * items.shape[1]), np.nan)
-    values[filled] = items.reshape(len(filled), values.shape[1])
-    return values
-
-
-def _lerobot_names(file: Path, selection: Selection) -> tuple[str, ...]:
-    """The names that the dataset round a data file gives its list-valued columns' items."""
-    infos = (folder / LEROBOT_INFO for folder in file.resolve().parents[1:3])
-    if (info := next(filter(Path.is_file, infos), None)) is None:
-        return ()
+def _lerobot_names(path: Path, selection: Selection, widths: list[int]) -> tuple[str, ...] | None:
+    """The names that the dataset round a path gives its list-valued columns' items."""
+    # A download cache links each file to one that lies outside the dataset.
+    roots = [
+        folder.parent
+        for each in (path.absolute(), path.resolve())
+        for folder in (each / "data", *each.parents)
+        if folder.name == "data"
+    ]
+    if (info := next(filter(Path.is_file, (root / LEROBOT_INFO for root in roots)), None)) is None:
+        return None
     features = json.loads(info.read_bytes()).get("features", {})
-    names = []
-    for header in (selection.headers[at] for at in selection.observations):
-        items = features.get(header, {}).get("names") or []
-        if isinstance(items, dict):  # Earlier datasets have {"motors": [...]}.
-            items = [item for group in items.values() if isinstance(group, list) for item in group]
-        names += [f"{header}.{item}" if selection.observations[1:] else str(item) for item in items]
-    return tuple(names)
+    names, is_named = [], False
+    for at, width in zip(selection.observations, widths, strict=True):
+        header = selection.headers[at]
+        items = _leaves(features.get(header, {}).get("names") or [])
+        if len(items) == width:
+            names += [f"{header}.{item}" if selection.observations[1:] else item for item in items]
+            is_named = True
+        else:
+            names += [f"{header}[{item}]" for item in range(width)] if width > 1 else [header]
+    return tuple(names) if is_named else None
+
+
+def _leaves(names: Any) -> list[str]:
+    """From ["a"], [["a"]], {"motors": ["a"]} or {"a": 0}. Groups are named where they clash."""
+    if isinstance(names, dict):
+        if all(isinstance(place, int) for place in names.values()):
+            return sorted(names, key=names.__getitem__)
+        pairs = [(group, leaf) for group, part in names.items() for leaf in _leaves(part)]
+        clash = len({leaf for _, leaf in pairs}) < len(pairs)
+        return [f"{group}.{leaf}" if clash else leaf for group, leaf in pairs]
+    if isinstance(names, list):
+        return [leaf for part in names for leaf in _leaves(part)]
+    return [str(names)]

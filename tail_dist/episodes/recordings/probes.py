@@ -5,10 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
+from tail_dist.episodes.recordings.boundaries import ordered_rows
 from tail_dist.episodes.recordings.columns import ColumnSettings
+from tail_dist.episodes.recordings.conversion import numbering
 from tail_dist.episodes.recordings.csv_file import read_table, write_columns
-from tail_dist.episodes.recordings.fitting import fit_actions
-from tail_dist.episodes.recordings.table import episode_rows, numbering
+from tail_dist.episodes.recordings.fitting import check_range, fit_actions
 from tail_dist.episodes.spaces import ActionSpec
 from tail_dist.episodes.stored import expanded, reading
 
@@ -27,7 +28,11 @@ def read_probes(given: str | Path, actions: ActionSpec) -> list[np.ndarray]:
     with reading(path, "a probe file"):
         table = read_table(path, ColumnSettings(), needs_observations=False)
         table.require(table.selection.actions)
-        order, is_last = episode_rows(table)
-        values = table.stacked(table.selection.actions)[order]
-        sequences = np.split(values, np.flatnonzero(is_last)[:-1] + 1)
-        return [fit_actions(each, actions, f"Probe {at}") for at, each in enumerate(sequences)]
+        rows = ordered_rows(table)
+        values = table.stacked(table.selection.actions)[rows.order]
+        probes = [
+            fit_actions(values[span], actions, f"Probe {at}") for at, span in enumerate(rows.spans)
+        ]
+        if not actions.is_discrete:
+            check_range(values, actions, "It")
+        return probes

@@ -24,6 +24,10 @@ class Recording:
     actions: ActionSpec
     declares_actions: bool = True
     """False where `actions` was guessed from the values."""
+    notes: tuple[str, ...] = ()
+    """What was dropped, split or assumed in reading it, for the user."""
+    period: float | None = None
+    """The usual seconds from one step to the next, where the file has times."""
 
     @property
     def steps(self) -> int:

@@ -1,0 +1,144 @@
+"""What streams hold, going by the names that robots give their columns."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tail_dist.episodes.recordings.columns import ColumnSettings, find_roles, words
+from tail_dist.episodes.recordings.messages import STAMP
+from tail_dist.episodes.recordings.table import Stream
+from tail_dist.episodes.recordings.terms import Term
+
+SENT = r"actions?|act|cmd|lowcmd|commands?|control|ctrl|targets?|desired|des|goal"
+KINDS = {
+    "other": r"covariance|torques?|tau|efforts?|temperature|kp|kd|mode|next|acceleration",
+    "command": r"cmd vel|vel cmd|velocity commands?|twist cmd",
+    "observation": r"obs|observations?",
+    "gyro": r"gyro|gyroscope|angular velocity|ang vel|angvel|omega",
+    "gravity": r"gravity",
+    "orientation": r"orientation|quat|quaternion",
+    "linvel": r"linvel|lin vel|linear velocity",
+    "dq": r"velocity|velocities|vel|dq|qd|qvel",
+    "q": r"positions?|pos|q|qpos|angles?",
+}
+"""The words of each kind of column. The first kind that fits is taken."""
+USUAL_ORDER = ("linvel", "gyro", "gravity", "orientation", "command", "q", "dq")
+"""That of legged_gym and Isaac Lab."""
+ANY_WORD = "|".join([*KINDS.values(), SENT]).replace(" ", "[ _]")
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """Columns that belong together."""
+
+    stream: Stream
+    pattern: str
+    """What names them all, within their stream."""
+    members: list[str]
+    width: int
+
+    def column(self, is_alone: bool) -> str:
+        is_bare = is_alone or not self.stream.name
+        return self.pattern if is_bare else f"{self.stream.name}.{self.pattern}"
+
+    @property
+    def parts(self) -> list[str]:
+        """What tells its columns apart: joints, or x, y and z."""
+        return [
+            member.removeprefix(self.pattern.rstrip("*")).lstrip(".") for member in self.members
+        ]
+
+    def kind(self, is_alone: bool) -> str | None:
+        own, full = (" ".join(words(each)) for each in (self.pattern, self.column(is_alone)))
+        found = (kind for text in (own, full) for kind in KINDS if _has(KINDS[kind], text))
+        kind = "command" if _has(KINDS["command"], full) else next(found, None)
+        if kind in ("other", "command"):
+            return kind
+        if _has("last|prev|previous", own):
+            return "last_action"
+        return "action" if _has(SENT, full) else kind
+
+
+def groups(stream: Stream) -> list[Group]:
+    """Its columns of numbers, but for times, labels, rewards and flags."""
+    roles = find_roles(stream.headers, ColumnSettings(), set()).values()
+    found: dict[str, list[int]] = {}
+    for at, header in enumerate(stream.headers):
+        if stream.widths[at] and at not in roles and header.strip() not in (STAMP, ""):
+            found.setdefault(_pattern(header) if stream.widths[at] == 1 else header, []).append(at)
+    return [
+        Group(
+            stream,
+            pattern if members[1:] else stream.headers[members[0]],
+            [stream.headers[at] for at in members],
+            sum(stream.widths[at] for at in members),
+        )
+        for pattern, members in found.items()
+    ]
+
+
+def guess_columns(streams: Sequence[Stream]) -> ColumnSettings:
+    """A first draft. Nothing in a log tells the order and the scales that a policy expects."""
+    is_alone = len(streams) == 1
+    by_kind: dict[str | None, list[Group]] = {}
+    for group in (group for stream in streams for group in groups(stream)):
+        by_kind.setdefault(group.kind(is_alone), []).append(group)
+    # A command may hold speeds and gains beside its positions.
+    sent = sorted(
+        by_kind.get("action", []), key=lambda each: _has(KINDS["dq"], " ".join(words(each.pattern)))
+    )[:1]
+    sent_joints = _joints(sent[0]) if sent else None
+    actions = tuple(Term(each.column(is_alone), joints=sent_joints) for each in sent)
+    if "observation" in by_kind:
+        return ColumnSettings(
+            tuple(Term(each.column(is_alone)) for each in by_kind["observation"]), actions
+        )
+    terms = []
+    for kind in (*USUAL_ORDER, "last_action"):
+        for group in by_kind.get(kind, []):
+            column, joints = group.column(is_alone), _joints(group) if kind in ("q", "dq") else None
+            name = kind if len(by_kind[kind]) == 1 else None
+            if joints and sent_joints and set(sent_joints) <= set(joints):
+                joints = sent_joints
+            if kind != "orientation":
+                terms.append(Term(column, name, joints))
+            elif group.width == 4 and "gravity" not in by_kind:
+                # ROS's own messages name the parts. Unitree's and MuJoCo's lists begin with w.
+                order = "xyzw" if group.members[-1].lower().endswith("w") else "wxyz"
+                terms.append(Term(column, name and "gravity", gravity=order))
+    return ColumnSettings(tuple(terms), actions)
+
+
+def arm_columns(streams: Sequence[Stream]) -> ColumnSettings | None:
+    """For two streams, where there is little to guess: commanded and measured joint positions."""
+    if len(streams) != 2:
+        return None
+    guess = guess_columns(streams)
+    terms = guess.terms("observations")
+    if not guess.actions or [term.name for term in terms] not in (["q"], ["q", "dq"]):
+        return None
+    return guess
+
+
+def _has(pattern: str, text: str) -> bool:
+    return re.search(rf"\b({pattern})\b", text) is not None
+
+
+def _pattern(header: str) -> str:
+    if re.search(r"\.\d+\.[^.]+$", header):
+        return re.sub(r"\.\d+\.(?=[^.]+$)", ".*.", header)
+    if "." in header:
+        return header.rpartition(".")[0]
+    if stem := re.match(rf"(?i)(.*?[ _])??(({ANY_WORD})[ _]+)+(?=.)", header):
+        return f"{stem[0]}*"
+    return re.sub(r"(?i)(\d+\]?|(?<=[ _])[xyzw])$", "*", header)
+
+
+def _joints(group: Group) -> tuple[str, ...] | None:
+    parts = group.parts
+    is_named = (
+        len(parts) > 1
+        and "*" not in group.pattern[:-1]
+        and all(len(part) > 1 and not part.rstrip("]").isdecimal() for part in parts)
+    )
+    return tuple(parts) if is_named else None
