@@ -49,11 +49,17 @@ class _OneTerm(Strict):
 
 
 def _term(entry: Any, key: str) -> Any:
-    """Checked alone, as pydantic would also complain of each other form that a term may have."""
+    """Checked alone, as pydantic would also complain of each other form that it may have."""
+    if not isinstance(entry, Mapping):
+        return entry
     try:
-        return validated(_OneTerm, {"term": entry}).term if isinstance(entry, Mapping) else entry
+        return validated(_OneTerm, {"term": entry}).term
     except InputError as error:
-        raise InputError(re.sub(r"(?m)(^|(?<='))term\b", key, str(error))) from None
+        # Likewise for a number, which may be a list.
+        complaints = str(error).splitlines()
+        complaint = complaints[0] if "must be a list" in complaints[-1] else complaints[-1]
+        complaint = re.sub(r"\.(float|tuple\[.*?\])(?=[.:])", "", complaint)
+        raise InputError(re.sub(r"(^|(?<='))term\b", key, complaint)) from None
 
 
 class EnvironmentConfig(Strict):

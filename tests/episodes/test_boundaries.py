@@ -78,7 +78,9 @@ def test_a_column_that_is_no_clock_cuts_nothing(time):
         read(time=time)
 
 
-def test_newest_first_is_not_read_backwards():
+def test_rows_out_of_order_are_not_read_as_they_stand():
+    with pytest.raises(InputError, match="row 4, the steps go back"):
+        read(step=[0, 3, 2, 1])
     with pytest.raises(InputError, match="Sort the rows by time"):
         read(time=RUN[::-1], episode=0)
 
@@ -105,3 +107,33 @@ def test_no_step_of_a_vector_environment_s_log_crosses_a_reset(mode, task, left_
     assert [each.observations[0].tolist() for each in episodes] == true_starts[: len(episodes)]
     assert len(episodes) > 5 and all(each.ended for each in episodes[:-1])
     assert max(each.steps for each in episodes) == 24 + (mode is AutoresetMode.NEXT_STEP)
+
+
+def test_a_jolt_after_each_reset_is_no_autoreset():
+    rng = np.random.default_rng(0)
+    path = np.append(0, np.exp(-np.arange(29) / 5))
+    seen = np.tile(path, 4)[:, None] + rng.normal(0, 0.001, (120, 2))
+    np.savez("log.npz", obs=seen, action=seen, truncated=np.arange(120) % 30 == 29)
+    assert [each.steps for each in read_recording("log.npz").episodes] == [29] * 4
+
+
+@pytest.mark.parametrize("label", ["episode", "env"])
+def test_the_interleaved_log_of_three_environments(label):
+    envs, rows = gym.make_vec("CartPole-v1", 3, vectorization_mode="sync"), []
+    envs.action_space.seed(0)
+    seen, episodes = envs.reset(seed=0)[0], np.arange(3)
+    for step in range(100):
+        after, rewards, ended, *_ = envs.step(actions := envs.action_space.sample())
+        rows += zip(
+            range(3), episodes.tolist(), [step] * 3, seen, actions, rewards, ended, strict=True
+        )
+        seen, episodes[ended] = after, episodes.max() + 1 + np.arange(ended.sum())
+    table = pd.DataFrame(
+        rows, columns=["env", "episode", "step", "obs", "action", "reward", "done"]
+    )
+    table.to_parquet("log.parquet")
+    recording = read_recording("log.parquet", ColumnSettings(episode=label))
+    assert len(recording.episodes) > 9 and "autoreset" in recording.notes[0]
+    for each in (episode.observations for episode in recording.episodes):
+        # The pole's angle goes on by its speed, as it does in no reset.
+        np.testing.assert_allclose(np.diff(each[:, 2]), 0.02 * each[:-1, 3], atol=1e-6)

@@ -15,7 +15,9 @@ class RaggedLists(Exception):
 def to_numbers(column: pa.Array) -> np.ndarray:
     """(rows, width) from numbers or lists of them, with NaN for a null or an empty list."""
     if not pa.types.is_nested(column.type):
-        return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)[:, None]
+        if column.type != pa.float64():
+            column = column.cast(pa.float64(), safe=False)
+        return column.to_numpy(zero_copy_only=False)[:, None]
     lengths = pc.fill_null(pc.list_value_length(column), 0).to_numpy()
     usual = int(np.bincount(lengths[lengths > 0], minlength=2)[1:].argmax()) + 1
     if (odd := np.flatnonzero((lengths > 0) & (lengths != usual))).size:

@@ -61,6 +61,13 @@ def episode_rows(table: Table) -> Rows:
     selection = table.selection
     is_told = selection.settings.episode is None or bool(selection.of("episode", "step", *FLAGS))
     rows, steps = ordered_rows(table), table.role("step")
+    if steps is not None and not selection.of("episode", *FLAGS) and selection.settings.episode:
+        starts = rows.order[1:][rows.is_last[:-1]]
+        if (strays := starts[steps[starts] > steps.min() + 1]).size:
+            raise InputError(
+                f"In {table.row_name(strays[0])}, the "
+                "steps go back, but not to their start. Sort the rows, or add a column 'episode'."
+            )
     times = _times(table, is_needed=not is_told)
     if times is None and not is_told:
         raise InputError(NO_EPISODES)

@@ -52,7 +52,8 @@ class NumberReader:
         except pa.ArrowInvalid:
             pass
         else:
-            self._note(".", cells, holding)
+            if pa.types.is_string(cells.type):
+                self._note(".", cells, holding)
             return values
         texts = pc.replace_substring(pc.utf8_lower(trimmed(cells)), "−", "-")
         is_list = pc.match_substring_regex(texts, LIST)

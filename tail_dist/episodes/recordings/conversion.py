@@ -23,16 +23,15 @@ def to_recording(table: Table) -> Recording:
     selection = table.selection
     table.require(selection.current)
     rows = episode_rows(table)
-    actions, _ = _channels(table, "actions", rows)
+    logged = table.stacked(selection.observations)[rows.index]
+    actions, _ = _channels(table, "actions", table.stacked(selection.actions)[rows.index], rows)
     terminated, truncated = (_flag(table, name, rows) for name in FLAGS)
     flagged = terminated | truncated
     rewards = table.role("reward")
     rewards = None if rewards is None else rewards[rows.index].astype(np.float64)
-    rows = with_flagged_ends(rows, flagged, np.isnan(actions).all(axis=1))
-    if flagged.any():
-        sensed = table.stacked(selection.current)[rows.index]
-        rows = with_autoreset_rows(rows, flagged & ~np.isnan(actions).all(axis=1), sensed, rewards)
-        del sensed
+    idle = np.isnan(actions).all(axis=1)
+    rows = with_flagged_ends(rows, flagged, idle)
+    rows = with_autoreset_rows(rows, flagged & ~idle, logged, rewards)
 
     # An episode's last row gives its final observation. Nothing shows what an action there did.
     unused = np.ones(table.rows, bool)
@@ -44,7 +43,7 @@ def to_recording(table: Table) -> Recording:
             " ".join(["It has no steps: an episode needs two or more rows.", *rows.notes])
         )
 
-    observations, names = _channels(table, "observations", rows)
+    observations, names = _channels(table, "observations", logged, rows)
     spec = guess_action_spec(actions[~rows.is_last])
     episodes = [
         Episode(
@@ -74,11 +73,12 @@ def _flag(table: Table, name: str, rows: Rows) -> np.ndarray:
     return np.nan_to_num(values[rows.index]) != 0
 
 
-def _channels(table: Table, role: str, rows: Rows) -> tuple[np.ndarray, tuple[str, ...]]:
-    """(rows, channels) the observations or the actions, and the channels' names."""
+def _channels(
+    table: Table, role: str, logged: np.ndarray, rows: Rows
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    """The logged observations or actions -> (rows, channels), and the channels' names."""
     selection = table.selection
     positions = getattr(selection, role)
-    logged = table.stacked(positions)[rows.index]
     given = selection.names if role == "observations" else None
     headers = dict(
         zip(positions, given or [selection.headers[at] for at in positions], strict=True)

@@ -1,8 +1,10 @@
 """CSV files, as programs and spreadsheets save them."""
 
 import csv
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from array import array
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -14,7 +16,7 @@ import pyarrow.compute as pc
 from tail_dist.episodes.files import check_bytes
 from tail_dist.episodes.recordings.arrow_columns import RaggedLists
 from tail_dist.episodes.recordings.boundaries import NO_EPISODES
-from tail_dist.episodes.recordings.cells import NumberReader, trimmed
+from tail_dist.episodes.recordings.cells import NumberReader, Place, trimmed
 from tail_dist.episodes.recordings.columns import (
     VERSION_COLUMN,
     ColumnSettings,
@@ -23,7 +25,15 @@ from tail_dist.episodes.recordings.columns import (
     select_columns,
 )
 from tail_dist.episodes.recordings.conversion import to_columns
-from tail_dist.episodes.recordings.csv_rows import Block, Header, blocks, split
+from tail_dist.episodes.recordings.csv_rows import (
+    Block,
+    Header,
+    NotPlain,
+    blocks,
+    is_ended,
+    plain_blocks,
+    split,
+)
 from tail_dist.episodes.recordings.joining import table_recording
 from tail_dist.episodes.recordings.recording import VERSION, Recording, check_size
 from tail_dist.episodes.recordings.table import Stream, Table
@@ -135,33 +145,72 @@ def _width(cell: str) -> int:
 
 def _load(path: Path, header: Header, selection: Selection) -> Table:
     check_size(0, len(selection.observations))
-    reader, rows, notes = NumberReader(), 0, list[str]()
-    numbers: list[np.ndarray] = []
-    parts: dict[int, list] = {at: [] for at in selection.positions}
-    as_text = selection.of("episode", "time")
-    with _as_text():
-        for block in _whole_rows(path, header, selection, notes):
-            _check_lengths(block, selection)
-            numbers.append(block.numbers)
-            for at, column in parts.items():
-                cells, place = block.cells.column(at), _places(block.numbers, header.names[at])
-                column.append(trimmed(cells) if at in as_text else reader.read(cells, place))
-            widths = (parts[at][-1].shape[1] for at in selection.observations if at not in as_text)
-            check_size(rows := rows + len(block), sum(widths))
-    if not rows:
+    numeric = {*selection.positions} - {*selection.of("episode", "time")}
+    try:
+        return _table(plain_blocks(path, header, numeric), selection)
+    except NotPlain:
+        notes: list[str] = []
+        with _as_text():
+            table = _table(_whole_rows(path, header, selection, notes), selection)
+        return replace(table, notes=tuple(notes))
+
+
+def _table(rows: Iterator[Block], selection: Selection) -> Table:
+    reader, numbers = NumberReader(), array("q")
+    texts: dict[int, list[pa.Array]] = {at: [] for at in selection.of("episode", "time")}
+    growing = {at: _Column() for at in selection.positions if at not in texts}
+    for block in rows:
+        _check_lengths(block, selection)
+        numbers.frombytes(block.numbers.astype(np.int64).tobytes())
+        for at, parts in texts.items():
+            parts.append(trimmed(block.cells.column(at)))
+        for at, column in growing.items():
+            place = _places(block.numbers, selection.headers[at])
+            column.add(reader.read(block.cells.column(at), place), place)
+        check_size(
+            len(numbers), sum(growing[at].width for at in selection.observations if at in growing)
+        )
+    if not numbers:
         raise InputError("It has no rows.")
     reader.check_marks()
-    row_numbers, columns = np.concatenate(numbers), {}
-    for at in selection.positions:
-        if at in as_text:
-            convert = _labels if [at] == selection.of("episode") else _times
-            columns[at] = convert(pa.chunked_array(parts.pop(at)))
-        else:
-            columns[at] = _joined(parts.pop(at), _places(row_numbers, header.names[at]))
-    return Table(selection, columns, lambda row: f"row {row_numbers[row]}", tuple(notes))
+    columns = {at: column.finished() for at, column in growing.items()}
+    for at, parts in texts.items():
+        convert = _labels if [at] == selection.of("episode") else _times
+        columns[at] = convert(pa.chunked_array(parts))
+    return Table(selection, columns, lambda row: f"row {numbers[row]}")
 
 
-def _places(numbers: np.ndarray, header: str) -> Callable[[int], str]:
+class _Column:
+    """Numbers that arrive in blocks. A block of empty cells does not know its lists' length."""
+
+    def __init__(self) -> None:
+        self.width = self._empty_rows = 0
+        self._values = array("d")
+
+    def add(self, block: np.ndarray, place: Place) -> None:
+        if block.shape[1] != self.width:
+            filled = ~np.isnan(block).all(axis=1)
+            if not filled.any():
+                self._empty_rows += len(block)
+                return
+            if self.width:
+                ragged = RaggedLists(int(filled.argmax()), block.shape[1], self.width)
+                raise InputError(ragged.error_in(place(ragged.args[0])))
+            self.width = block.shape[1]
+        self._fill()
+        self._values.frombytes(block.tobytes())
+
+    def finished(self) -> np.ndarray:
+        self.width = self.width or 1
+        self._fill()
+        return np.frombuffer(self._values).reshape(-1, self.width)
+
+    def _fill(self) -> None:
+        self._values.extend([np.nan] * (self._empty_rows * self.width))
+        self._empty_rows = 0
+
+
+def _places(numbers: np.ndarray, header: str) -> Place:
     return lambda at: f"row {numbers[at]}, column {header!r}"
 
 
@@ -193,25 +242,22 @@ def _whole_rows(
         before, held = held, block
     if held is None:
         return
-    with path.open("rb") as file:
-        file.seek(-1, 2)
-        is_ended = file.read() in b"\r\n"
     earlier = held[:-1] if before is None or len(held) > LEAST_ROWS else before
-    if len(earlier) and _is_cut(held[-1:], earlier[-100:], selection, is_ended):
+    if len(earlier) and _is_cut(held[-1:], earlier[-100:], selection, is_ended(path)):
         notes.append(f"Dropped row {held.numbers[-1]}, the last, which is half written.")
         held = held[:-1]
     if len(held):
         yield held
 
 
-def _is_cut(last: Block, earlier: Block, selection: Selection, is_ended: bool) -> bool:
+def _is_cut(last: Block, earlier: Block, selection: Selection, has_newline: bool) -> bool:
     if (count := last.counts[0]) > len(selection.headers):
         return False
     try:
         _check_lengths(last, selection)
     except InputError:
         return True
-    if is_ended or (at := int(count) - 1) not in selection.positions:
+    if has_newline or (at := int(count) - 1) not in selection.positions:
         return False
     cell, others = (trimmed(each.cells.column(at)).to_pylist() for each in (last, earlier))
     others = [other for other in others if other]
@@ -222,18 +268,6 @@ def _is_cut(last: Block, earlier: Block, selection: Selection, is_ended: bool) -
     # A number that lost its last digits is still a number, but shorter than all before it.
     is_short = len(others) >= LEAST_ROWS and len(cell[0]) < min(map(len, others))
     return is_short and at not in selection.actions and cell[0][-1] not in "])"
-
-
-def _joined(parts: Sequence[np.ndarray], place: Callable[[int], str]) -> np.ndarray:
-    """Blocks of (rows, width) as one. A block of empty cells does not know its lists' length."""
-    width = next((part.shape[1] for part in parts if not np.isnan(part).all()), 1)
-    row = 0
-    for part in parts:
-        if part.shape[1] != width and (filled := ~np.isnan(part).all(axis=1)).any():
-            ragged = RaggedLists(row + filled.argmax(), part.shape[1], width)
-            raise InputError(ragged.error_in(place(ragged.args[0])))
-        row += len(part)
-    return np.concatenate([np.broadcast_to(part[:, :width], (len(part), width)) for part in parts])
 
 
 def _labels(cells: pa.ChunkedArray) -> np.ndarray:

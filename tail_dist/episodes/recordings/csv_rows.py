@@ -1,9 +1,11 @@
-"""A CSV's rows of data, as text. Arrow splits them, a block at a time."""
+"""A CSV's rows of data. Arrow splits them, a block at a time."""
 
 import csv
+import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +15,8 @@ import pyarrow.csv as arrow_csv
 
 from tail_dist.episodes.recordings.cells import trimmed
 
-BLOCK_BYTES = 2**22
-"""Held as text at once, so that memory follows the numbers and not the text."""
+BLOCK_BYTES = 2**20
+"""Held as text at once, so that it stays in the cache and memory follows the numbers."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Header:
 @dataclass(frozen=True, eq=False)
 class Block:
     cells: pa.RecordBatch
-    """One column of text for each of the header's."""
+    """One column for each of the header's."""
     numbers: np.ndarray
     """Each row's, as a spreadsheet shows it."""
     counts: np.ndarray
@@ -41,6 +43,10 @@ class Block:
     def __getitem__(self, rows: slice | np.ndarray) -> "Block":
         cells = self.cells[rows] if isinstance(rows, slice) else self.cells.take(rows)
         return Block(cells, self.numbers[rows], self.counts[rows])
+
+
+class NotPlain(Exception):
+    """The rows must be read as text."""
 
 
 def split(line: str, delimiter: str) -> list[str]:
@@ -59,33 +65,70 @@ def blocks(path: Path, header: Header) -> Iterator[Block]:
             yield block if is_data.all() else block[np.flatnonzero(is_data)]
 
 
+def plain_blocks(path: Path, header: Header, numeric: Collection[int]) -> Iterator[Block]:
+    """With these columns as numbers, which is quicker. `NotPlain` unless every row is such data."""
+    if header.is_last or not numeric or not is_ended(path):
+        raise NotPlain
+    first = header.line + 1
+    try:
+        with _reader(path, header, _schema(header, numeric), None) as reader:
+            for batch in reader:
+                empty = (batch.column(at).is_null() for at in numeric)
+                is_blank = (
+                    all(batch.column(at).null_count for at in numeric)
+                    and reduce(pc.and_, empty).true_count
+                )
+                if is_blank or (0 not in numeric and _is_comment(batch).any()):
+                    raise NotPlain
+                numbers = np.arange(first, first := first + batch.num_rows)
+                yield Block(batch, numbers, np.full(len(numbers), len(header.names)))
+    except pa.ArrowInvalid:
+        raise NotPlain from None
+
+
+def is_ended(path: Path) -> bool:
+    """Whether its last line is."""
+    with path.open("rb") as file:
+        file.seek(-1, os.SEEK_END)
+        return file.read() in b"\r\n"
+
+
+def _schema(header: Header, numeric: Collection[int]) -> pa.Schema:
+    columns = range(len(header.names))
+    return pa.schema((str(at), pa.float64() if at in numeric else pa.string()) for at in columns)
+
+
+def _reader(
+    path: Path, header: Header, schema: pa.Schema, on_odd_row: Callable[..., str] | None
+) -> arrow_csv.CSVStreamingReader:
+    return arrow_csv.open_csv(
+        _source(path, header.delimiter),
+        arrow_csv.ReadOptions(
+            use_threads=False,  # Only then does it number the rows.
+            block_size=BLOCK_BYTES,
+            skip_rows=header.line,
+            column_names=schema.names,
+        ),
+        arrow_csv.ParseOptions(
+            delimiter=header.delimiter,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=on_odd_row,
+        ),
+        arrow_csv.ConvertOptions(column_types=schema, strings_can_be_null=True, null_values=[""]),
+    )
+
+
 def _all_rows(path: Path, header: Header) -> Iterator[Block]:
-    names = [str(at) for at in range(len(header.names))]
-    schema = pa.schema(dict.fromkeys(names, pa.string()))
+    schema = _schema(header, ())
     odd: list[tuple[int, str]] = []
 
     def set_aside(row: arrow_csv.InvalidRow) -> str:
         odd.append((row.number, row.text))
         return "skip"
 
-    reader = arrow_csv.open_csv(
-        _source(path, header.delimiter),
-        arrow_csv.ReadOptions(
-            use_threads=False,  # Only then does it number the rows.
-            block_size=BLOCK_BYTES,
-            skip_rows=header.line,
-            column_names=names,
-        ),
-        arrow_csv.ParseOptions(
-            delimiter=header.delimiter,
-            newlines_in_values=True,
-            ignore_empty_lines=False,
-            invalid_row_handler=set_aside,
-        ),
-        arrow_csv.ConvertOptions(column_types=schema, strings_can_be_null=True, null_values=[""]),
-    )
     first = header.line + 1
-    with reader:
+    with _reader(path, header, schema, set_aside) as reader:
         for batch in reader:
             # The reader may be a block ahead, so some rows that were set aside are not due yet.
             span = np.arange(first, first + batch.num_rows + len(odd))
@@ -94,7 +137,7 @@ def _all_rows(path: Path, header: Header) -> Iterator[Block]:
                 continue
             first = numbers[-1] + 1
             due = sum(number < first for number, _ in odd)
-            block = Block(batch, numbers, np.full(len(numbers), len(names)))
+            block = Block(batch, numbers, np.full(len(numbers), len(schema)))
             yield _merged(block, _padded(odd[:due], header, schema)) if due else block
             del odd[:due]
     if odd:
@@ -147,13 +190,16 @@ def _is_data(block: Block, header: Header) -> np.ndarray:
                 trimmed(column.take(suspects)), pa.array(["", name, f"\ufeff{name}"])
             )
             suspects = suspects[is_filler.to_numpy(zero_copy_only=False)]
-    first = pc.fill_null(block.cells.column(0), "")
-    is_comment = pc.or_(pc.starts_with(first, "# "), pc.equal(first, "#"))
-    is_data = ~is_comment.to_numpy(zero_copy_only=False)
+    is_data = ~_is_comment(block.cells)
     is_data[suspects[block.counts[suspects] <= len(header.names)]] = False
     return is_data
 
 
+def _is_comment(cells: pa.RecordBatch) -> np.ndarray:
+    first = pc.fill_null(cells.column(0), "")
+    return pc.or_(pc.starts_with(first, "# "), pc.equal(first, "#")).to_numpy(zero_copy_only=False)
+
+
 def _are_units(cells: Iterable[str | None]) -> bool:
-    number = r"([\s\[(]|[\w.]+\()*[-+−]?[.,]?\d(?!/)"
+    number = r'([\s"\[(]|[\w.]+\()*[-+−]?[.,]?\d(?!/)'
     return not any(re.match(number, cell or "") for cell in cells)

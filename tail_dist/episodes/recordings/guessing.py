@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from tail_dist.episodes.recordings.columns import ColumnSettings, find_roles, words
 from tail_dist.episodes.recordings.messages import STAMP
@@ -104,7 +105,9 @@ def guess_columns(streams: Sequence[Stream]) -> ColumnSettings:
                 terms.append(Term(column, name, joints))
             elif group.width == 4 and "gravity" not in by_kind:
                 # ROS's own messages name the parts. Unitree's and MuJoCo's lists begin with w.
-                order = "xyzw" if group.members[-1].lower().endswith("w") else "wxyz"
+                order: Literal["xyzw", "wxyz"] = (
+                    "xyzw" if group.members[-1].lower().endswith("w") else "wxyz"
+                )
                 terms.append(Term(column, name and "gravity", gravity=order))
     return ColumnSettings(tuple(terms), actions)
 

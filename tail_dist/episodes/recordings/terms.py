@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -24,7 +25,7 @@ class Term:
     offset: Numbers = 0.0
     scale: Numbers = 1.0
     clip: float | None = None
-    gravity: str | None = None
+    gravity: Literal["xyzw", "wxyz"] | None = None
     """The order of a quaternion's columns. The term is then "down" in the body's frame."""
     previous: bool = False
     """Whether it shows the step before, and 0 at an episode's start."""
@@ -35,8 +36,6 @@ class Term:
     def __post_init__(self) -> None:
         if sum(each is not None for each in (self.column, self.constant, self.clock)) != 1:
             raise InputError("Give exactly one of column, constant and clock.")
-        if self.gravity not in (None, "xyzw", "wxyz"):
-            raise InputError("gravity gives the order of the quaternion's columns: xyzw or wxyz.")
         if not np.all(self.scale):
             raise InputError("A scale cannot be 0.")
         if any(each is not None and each <= 0 for each in (self.clip, self.clock)):
