@@ -11,13 +11,14 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.paper import figures, tables
-from benchmarks.paper.cases import CARTPOLE, EXPERIMENTS
+from benchmarks.paper import ablation, figures, tables
+from benchmarks.paper.cases import EXPERIMENTS, PRETRAINED
 from benchmarks.paper.running import result_of
 from benchmarks.paper.sources import Sources
 
 RESULTS = Path(__file__).parents[1] / "results"
-NAMES = ("regimes", *EXPERIMENTS, "figures")
+NAMES = ("regimes", *EXPERIMENTS, "figures", "ablation")
+NO_POLICIES = "Left out: name the folder that holds the public policies with --policies."
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -32,7 +33,7 @@ def main(argv: list[str] | None = None) -> None:
         "--policies",
         type=Path,
         default=os.environ.get("TAIL_DIST_POLICIES"),
-        help="the folder that holds ppo-CartPole-v1.zip, for the experiment cartpole",
+        help="the folder of public policies, for the experiments cartpole, wiring and ablation",
     )
     arguments = parser.parse_args(argv)
     if unknown := set(arguments.names) - set(NAMES):
@@ -51,10 +52,14 @@ def _report(name: str, sources: Sources, arguments: argparse.Namespace) -> str:
     if name == "figures":
         paths = figures.draw(sources, arguments.results, arguments.seeds, arguments.images)
         return "\n".join(map(str, paths))
+    if name == "ablation":
+        if sources.pretrained is None:
+            return NO_POLICIES
+        return str(ablation.draw(sources, arguments.results, arguments.seeds, arguments.images))
     rows = {}
     for row, cases in EXPERIMENTS[name].rows.items():
-        if cases[0].task == CARTPOLE and sources.pretrained is None:
-            return "Left out: name the folder that holds ppo-CartPole-v1.zip with --policies."
+        if cases[0].task in PRETRAINED and sources.pretrained is None:
+            return NO_POLICIES
         if arguments.method in (None, cases[0].method):
             print(f"{name}: {row}", file=sys.stderr, flush=True)
             rows[row] = [

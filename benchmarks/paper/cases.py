@@ -7,12 +7,23 @@ from dataclasses import asdict, dataclass, field, replace
 from tail_dist.envs.tree import INVERTED_LABELS
 
 GRID, TREE, CARTPOLE = "tail_dist.envs:Grid-v0", "tail_dist.envs:Tree-v0", "CartPole-v1"
+PRETRAINED = {
+    CARTPOLE: "ppo-CartPole-v1",
+    "Pendulum-v1": "sac-Pendulum-v1",
+    "Hopper-v5": "ppo-Hopper-v3",
+}
+"""The public policy of each task that has one."""
 REGIMES = ("low-entropy", "high-entropy", "sub-optimal")
 LOW, HIGH, SUB_OPTIMAL = REGIMES
 MIRRORED = "mirrored"
 """The low-entropy policy with x and y exchanged: as narrow, on another route."""
 DEMONSTRATIONS = 10
 WARP = {"kind": "warp", "amplitude": 2, "wavelength": 14}
+ANGLES = (45, 90, 180)
+FOUR = {"explore": 1.0, "action_weight": 1.0, "reuse": True, "starts": 4}
+"""The four settings that make Algorithm 1 need fewer target steps."""
+MORE_STARTS = FOUR | {"starts": 8}
+"""For tasks with more channels, which have more mirror images."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +72,23 @@ def auto(policy: str, degrees: int = 90, budget: int = 200) -> Case:
     return Case("auto", (policy,), (rotation(degrees),), budget)
 
 
+def few_steps(policy: str, degrees: int, settings: dict = FOUR) -> Case:
+    return replace(tail(policy, degrees, **settings), budget=3000)
+
+
+def wired(task: str, settings: dict = MORE_STARTS) -> Case:
+    return Case("tail", (PRETRAINED[task],), ({"kind": "wiring"},), 20_000, settings, task)
+
+
+def ablated(case: Case) -> dict[str, Case]:
+    """The case with all four settings, with each left at the paper's value, and with none."""
+    variants = {"all four": case.settings}
+    for left_out in FOUR:
+        variants[f"no {left_out}"] = {k: v for k, v in case.settings.items() if k != left_out}
+    variants["none"] = {}
+    return {name: replace(case, settings=settings) for name, settings in variants.items()}
+
+
 def _noisy(policy: str, degrees: int) -> Case:
     distortions = rotation(degrees), {"kind": "noise", "deviation": 0.1}
     return Case("auto", (policy,), distortions, 1000, slip=0.1)
@@ -75,8 +103,7 @@ def _from_demonstrations(case: Case) -> list[Case]:
 
 
 def _cartpole(method: str, budget: int) -> list[Case]:
-    wiring = ({"kind": "wiring"},)
-    return _from_demonstrations(Case(method, ("ppo-CartPole-v1",), wiring, budget, task=CARTPOLE))
+    return _from_demonstrations(replace(wired(CARTPOLE, {}), method=method, budget=budget))
 
 
 def _tree(method: str, budget: int, **settings) -> list[Case]:
@@ -93,6 +120,18 @@ EXPERIMENTS = {
             for regime in REGIMES
         },
     ),
+    "four": Experiment(
+        MAP_COLUMNS,
+        {
+            f"{regime}, {degrees}°": [few_steps(regime, degrees)]
+            for degrees in ANGLES
+            for regime in REGIMES
+        },
+    ),
+    "wiring": Experiment(
+        ("recovery", "map error", "steps"),
+        {task.partition("-")[0]: [wired(task)] for task in PRETRAINED},
+    ),
     "auto": Experiment(
         MAP_COLUMNS,
         {regime: [auto(regime, degrees) for degrees in range(0, 360, 15)] for regime in REGIMES},
@@ -100,7 +139,7 @@ EXPERIMENTS = {
     ),
     "noisy": Experiment(
         MAP_COLUMNS,
-        {regime: [_noisy(regime, degrees) for degrees in (45, 90, 180)] for regime in REGIMES},
+        {regime: [_noisy(regime, degrees) for degrees in ANGLES] for regime in REGIMES},
         threshold=0.05,
     ),
     "demonstrations": Experiment(
@@ -146,6 +185,9 @@ EXPERIMENTS = {
         {
             "tail, affine": _warped(tail(HIGH)),
             "tail, neural": _warped(tail(HIGH, family="neural")),
+            "tail, neural, four settings": _warped(
+                replace(tail(HIGH, family="neural", **FOUR), budget=20_000)
+            ),
             "auto": _warped(auto(HIGH, budget=5000)),
         },
     ),

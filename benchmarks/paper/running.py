@@ -141,7 +141,12 @@ def _returns(world: World, undo, learned) -> dict:
         adapted = mean_return(replace(world.scorer, policy=learned).in_target(undo))
     span = score.reference - score.random
     recovery = (adapted - score.random) / span if span > 0 else float("nan")
-    return {"return": adapted, "naive return": score.naive, "recovery": recovery}
+    return {
+        "return": adapted,
+        "naive return": score.naive,
+        "recovery": recovery,
+        "map error": score.map_error,
+    }
 
 
 def _on_the_grid(world: World, undo, learned, visited: np.ndarray, sources: Sources) -> dict:

@@ -7,7 +7,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 
-from benchmarks.paper.cases import CARTPOLE, LOW, MIRRORED
+from benchmarks.paper.cases import LOW, MIRRORED, PRETRAINED
 from tail_dist.cluster.training import TrainedSource, TrainingSettings, train_source
 from tail_dist.policies.loading import load_policy
 from tail_dist.policies.protocol import DifferentiablePolicy, Policy
@@ -20,7 +20,7 @@ MIRRORED_ACTIONS = np.array([2, 3, 0, 1])
 class Sources:
     cache: Path
     pretrained: Path | None
-    """The folder that holds ppo-CartPole-v1.zip."""
+    """The folder that holds the public policies."""
 
     def trained(self, task: str, name: str) -> TrainedSource:
         return train_source(partial(gym.make, task), TrainingSettings(name), cache=self.cache)
@@ -29,7 +29,7 @@ class Sources:
         if name == MIRRORED:
             return Mirrored(self.policy(task, LOW))
         path = (
-            self.pretrained / f"{name}.zip" if task == CARTPOLE else self.trained(task, name).path
+            self.pretrained / f"{name}.zip" if task in PRETRAINED else self.trained(task, name).path
         )
         with gym.make(task) as env:
             spaces = observation_layout(env.observation_space), action_spec(env.action_space)

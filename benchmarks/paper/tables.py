@@ -36,6 +36,7 @@ COLUMNS = {
     "solved": ("solved", lambda values: f"{sum(values)} of {len(values)}"),
     "error": ("error, all cells", lambda values: _middle_and_most(values, _error)),
     "visited error": ("error, visited", lambda values: _middle_and_most(values, _error)),
+    "map error": ("map error", lambda values: _middle_and_most(values, _error)),
     "goal": ("goal reached", lambda values: _mean_and_worst(values, ".0%")),
     "length": ("episode length", lambda values: _middle_and_most(values, "{:.1f}".format)),
     "first solved": ("first solved at", _first_solved),

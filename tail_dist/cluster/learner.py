@@ -8,6 +8,7 @@ import importlib
 import pickle
 import queue
 import threading
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -62,16 +63,28 @@ class _Driver:
         self.calls: queue.Queue[bytes] = queue.Queue()
         self.replies: queue.Queue[bytes] = queue.Queue()
         self.steps_left: dict[str, int] = {}
+        self._unanswered: deque[list[Any]] = deque()
 
     def call(self, part: str, method: str, *arguments: Any) -> Any:
-        call = _Call(part, method, arguments)
+        return self.send(part, method, *arguments)()
+
+    def send(self, part: str, method: str, *arguments: Any) -> Callable[[], Any]:
+        """The function waits for the reply. Replies come in the order of their calls."""
+        call, answer = _Call(part, method, arguments), list[Any]()
         self.calls.put(cloudpickle.dumps(call))
         if not call.wants_reply:
-            return None
-        value, self.steps_left = pickle.loads(self.replies.get())
-        if isinstance(value, TailDistError):
-            raise value
-        return value
+            return lambda: None
+        self._unanswered.append(answer)
+
+        def wait() -> Any:
+            while not answer:
+                value, self.steps_left = pickle.loads(self.replies.get())
+                self._unanswered.popleft().append(value)
+            if isinstance(answer[0], TailDistError):
+                raise answer[0]
+            return answer[0]
+
+        return wait
 
     def phase(self, name: str) -> None:
         self.call("reporter", "phase", name)
@@ -96,7 +109,10 @@ class _RemoteDomain:
         return self._driver.steps_left[self._part]
 
     def collect(self, requests: Sequence[EpisodeRequest]) -> list[Episode]:
-        return self._driver.call(self._part, "collect", list(requests))
+        return self.submit(requests)()
+
+    def submit(self, requests: Sequence[EpisodeRequest]) -> Callable[[], list[Episode]]:
+        return self._driver.send(self._part, "collect", list(requests))
 
 
 class LearnerActor:
@@ -110,9 +126,9 @@ class LearnerActor:
     def start(self, parcel: Parcel, recordings: bytes) -> None:
         threading.Thread(target=self._learn, args=(parcel, recordings), daemon=True).start()
 
-    def exchange(self, reply: bytes | None) -> list[bytes]:
-        """Hand the method the reply that it waits for, and give its next calls."""
-        if reply is not None:
+    def exchange(self, replies: list[bytes]) -> list[bytes]:
+        """Hand the method the replies to its last calls, and give its next ones."""
+        for reply in replies:
             self._driver.replies.put(reply)
         calls = [self._driver.calls.get()]
         while not self._driver.calls.empty():
@@ -179,9 +195,9 @@ class Learner:
         self._placement.wait_for(
             self.actor.start.remote(parcel, pickle.dumps(sides)), "the learner"
         )
-        reply = None
+        replies: list[bytes] = []
         while True:
-            calls, reply = awaited(self.actor.exchange.remote(reply)), None
+            calls, replies = awaited(self.actor.exchange.remote(replies)), []
             for call in map(pickle.loads, calls):
                 if isinstance(call, Outcome):
                     return call
@@ -195,4 +211,4 @@ class Learner:
                     # The method may catch it, as it could with no Ray.
                     value = error
                 if call.wants_reply:
-                    reply = pickle.dumps((value, steps_left()))
+                    replies.append(pickle.dumps((value, steps_left())))

@@ -9,6 +9,8 @@ from tail_dist.errors import InputError
 from tail_dist.transport.arguments import check_alpha, check_cost
 
 Family = Literal["linear", "affine", "neural"]
+REUSED_BATCHES = 4
+"""With reuse a larger batch costs no target steps, so it holds this many times `episodes`."""
 
 
 @dataclass(frozen=True)
@@ -71,17 +73,39 @@ class LoopSettings:
     """The weight of the gap between the two sides' mean first observations. 0 in the paper."""
     reward_weight: float = 0.0
     """The objective becomes the distance less this times the target's mean return."""
+    explore: float = 0.0
+    """The share of random actions, on both sides."""
+    reuse: bool = False
+    """Whether earlier target episodes stay in use. The source is then sent their actions."""
+    starts: int = 1
+    """Maps that start from different places. The nearest acts, and is handed back."""
 
     def __post_init__(self) -> None:
         if self.family not in get_args(Family):
             raise InputError(f"family must be linear, affine or neural, not {self.family!r}.")
-        for name in ("episodes", "max_length", "critic_steps", "patience"):
+        for name in ("episodes", "max_length", "critic_steps", "patience", "starts"):
             value, least = getattr(self, name), 2 if name == "episodes" else 1
             if not isinstance(value, Integral) or value < least:
                 raise InputError(f"{name} must be a whole number, {least} or more, not {value!r}.")
         self._check_numbers("learning_rate", "critic_learning_rate")
         weights = "score_weight", "start_weight", "reward_weight"
-        self._check_numbers("policy_learning_rate", *weights, allow_zero=True)
+        self._check_numbers("policy_learning_rate", *weights, "explore", allow_zero=True)
+        if self.explore > 1:
+            raise InputError(f"explore is a share, from 0 to 1, not {self.explore}.")
+        if self.reward_weight and not self.is_on_policy:
+            raise InputError(
+                "reward_weight needs new episodes of the policy itself, so no explore or reuse."
+            )
+
+    @property
+    def batch(self) -> int:
+        """Episodes compared at once. Transport between few favours a map that shrinks them."""
+        return REUSED_BATCHES * self.episodes if self.reuse else self.episodes
+
+    @property
+    def is_on_policy(self) -> bool:
+        """Whether the policy, behind the present map, chose every action of a batch."""
+        return not (self.explore or self.reuse)
 
     def _check_numbers(self, *names: str, allow_zero: bool = False) -> None:
         for name in names:
@@ -94,8 +118,13 @@ class LoopSettings:
 
 @dataclass(frozen=True)
 class TailSettings(LoopSettings):
-    alpha: float = 5.0
-    """The weight of the hinge. A trajectory is paired with at least 1 / alpha of the other side."""
+    alpha: float | None = None
+    """The weight of the hinge. A trajectory is paired with at least 1 / alpha of the other side.
+
+    By default 5. With reuse it is `batch`, which lets an episode pair with its replay alone.
+    """
+    action_weight: float = 0.0
+    """The weight of the actions beside the states, in the cost."""
     cost: Literal["dtw", "dtw-tslearn", "soft-dtw"] = "dtw"
     band: int | None = None
     """DTW's Sakoe-Chiba radius."""
@@ -104,8 +133,16 @@ class TailSettings(LoopSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_alpha(self.alpha)
+        if self.alpha is None:
+            object.__setattr__(self, "alpha", float(self.batch if self.reuse else 5))
+        check_alpha(self.hinge_weight)
+        self._check_numbers("action_weight", allow_zero=True)
         check_cost(self.cost, self.band, self.gamma)
+
+    @property
+    def hinge_weight(self) -> float:
+        assert self.alpha is not None
+        return self.alpha
 
 
 @dataclass(frozen=True)

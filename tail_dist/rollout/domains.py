@@ -11,7 +11,7 @@ from tail_dist.episodes import ActionSpec, Episode, ObservationLayout
 from tail_dist.errors import InputError
 from tail_dist.rollout.ledger import Ledger
 from tail_dist.rollout.pools import Pool, WorkerLost
-from tail_dist.rollout.requests import EpisodeRequest, Script
+from tail_dist.rollout.requests import Domain, EpisodeRequest, Script
 from tail_dist.rollout.runner import batches
 from tail_dist.stopping import STEP_SECONDS, stop_if_signalled, undisturbed
 
@@ -24,7 +24,7 @@ MOST_LOSSES = 3
 Observer = Callable[[Sequence[EpisodeRequest], Sequence[Episode]], None]
 
 
-class LiveDomain:
+class LiveDomain(Domain):
     """A domain that takes real steps, and never more than `budget` of them."""
 
     recorded: Sequence[Episode] = ()
@@ -167,8 +167,8 @@ class _Queue:
         self.steps += batch.steps
 
 
-@dataclass(frozen=True)
-class RecordedDomain:
+@dataclass
+class RecordedDomain(Domain):
     observations: ObservationLayout
     actions: ActionSpec
     recorded: Sequence[Episode]

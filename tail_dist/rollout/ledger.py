@@ -223,4 +223,5 @@ def _key(request: EpisodeRequest) -> str:
         rewiring = vars(action_map) if isinstance(action_map, ActionMap) else None
         parts += [behaviour.deterministic, behaviour.action_noise, rewiring]
         parts += ["guarded"] * (behaviour.envelope is not None)
+        parts += [[step, np.round(action, 6)] for step, action in behaviour.overrides.items()]
     return hashlib.sha256(to_json(parts).encode()).hexdigest()[:16]

@@ -1,7 +1,7 @@
 """How a method asks for episodes."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
@@ -39,6 +39,8 @@ class Drive:
     """The range that the policy's actions are kept in, and noise is sized by. Else the space's."""
     envelope: np.ndarray | None = None
     """(2, channels) the episode is cut once what the policy sees stays outside these bounds."""
+    overrides: Mapping[int, np.ndarray] = field(default_factory=dict)
+    """By step, actions that take the place of the policy's."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,16 +60,10 @@ class EpisodeRequest:
 class Domain(Protocol):
     """The source or the target, as a method sees it."""
 
-    @property
-    def observations(self) -> ObservationLayout: ...
-
-    @property
-    def actions(self) -> ActionSpec: ...
-
-    @property
-    def recorded(self) -> Sequence[Episode]:
-        """The episodes of a domain that is a recording. Empty for a live one."""
-        ...
+    observations: ObservationLayout
+    actions: ActionSpec
+    recorded: Sequence[Episode]
+    """The episodes of a domain that is a recording. Empty for a live one."""
 
     def steps_left(self) -> int:
         """What remains of the step budget: vast for a simulated source, 0 for a recording."""
@@ -76,3 +72,11 @@ class Domain(Protocol):
     def collect(self, requests: Sequence[EpisodeRequest]) -> list[Episode]:
         """One episode a request, in order. Their `max_steps` must sum to `steps_left` or less."""
         ...
+
+    def submit(self, requests: Sequence[EpisodeRequest]) -> Callable[[], list[Episode]]:
+        """`collect`, for a caller with work to do meanwhile. The function waits for the episodes.
+
+        Only a domain that runs in other processes returns before they are there.
+        """
+        episodes = self.collect(requests)
+        return lambda: episodes

@@ -273,6 +273,7 @@ class _Lane:
     def sent(self, action: np.ndarray) -> np.ndarray:
         """The policy's action as the environment gets it."""
         drive, spec = self.drive, self.drive.limits or self.runner.actions
+        action = drive.overrides.get(len(self.actions), action)
         if drive.action_noise and spec.is_discrete:
             if self.rng.random() < drive.action_noise:
                 action = spec.sample(self.rng, 1)[0]

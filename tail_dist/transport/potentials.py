@@ -28,10 +28,26 @@ def describe(trajectories: Sequence[torch.Tensor]) -> torch.Tensor:
     return torch.cat([shape, lengths.log()], dim=1)
 
 
-def potential(dim: int, generator: torch.Generator) -> nn.Module:
-    """A network from `describe`'s (N, features) to (N,), for trajectories of `dim` channels."""
+def potential(dim: int, copies: int, generator: torch.Generator) -> nn.Module:
+    """Networks from `describe`'s (copies, N, features) to (copies, N), for `dim` channels."""
     network = perceptron([(WAYPOINTS + 2) * dim + 1, HIDDEN, HIDDEN, 1], nn.ReLU, generator)
-    return network.append(nn.Flatten(0))
+    return stacked(network, copies).append(nn.Flatten(1))
+
+
+def stacked(network: nn.Sequential, copies: int) -> nn.Sequential:
+    """Copies that start alike, learn apart and run as one, on (copies, N, inputs)."""
+    layers = (_Stack(each, copies) if isinstance(each, nn.Linear) else each for each in network)
+    return nn.Sequential(*layers)
+
+
+class _Stack(nn.Module):
+    def __init__(self, layer: nn.Linear, copies: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(layer.weight.detach().repeat(copies, 1, 1))
+        self.bias = nn.Parameter(layer.bias.detach().repeat(copies, 1, 1))
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return torch.baddbmm(self.bias, inputs, self.weight.mT)
 
 
 def perceptron(

@@ -5,6 +5,7 @@ from statistics import fmean
 
 import torch
 
+from tail_dist.episodes import ActionSpec
 from tail_dist.errors import InputError
 from tail_dist.maps import UndoMap
 from tail_dist.methods.frames.formats import matching_formats
@@ -13,6 +14,7 @@ from tail_dist.methods.settings import AdversarialSettings, LoopSettings, TailSe
 from tail_dist.methods.tail.critics import Critic, Discriminator, TransportCritic
 from tail_dist.methods.tail.frames import feature_count
 from tail_dist.methods.tail.learner import Learner
+from tail_dist.methods.tail.reuse import ReusingSampler
 from tail_dist.methods.tail.sampling import LEAST_STEPS, Sampler
 from tail_dist.methods.tail.schedule import Schedule
 from tail_dist.methods.tail.snapshots import Snapshots
@@ -24,11 +26,15 @@ MOST_CHANNELS = 2048
 """A dense map on more channels than this would fill the memory long before it was learned."""
 
 
+NewCritic = Callable[[int, int, ActionSpec], Critic]
+"""From a seed, the number of maps, and the range of the policy's actions."""
+
+
 def run_tail(problem: Problem, settings: TailSettings, steps: int) -> tuple[UndoMap, Policy | None]:
     """Learn the map in at most `steps` target steps, and the policy if the problem has none."""
 
-    def potentials(seed: int) -> Critic:
-        return TransportCritic(settings, _features(problem), seed, problem.device)
+    def potentials(seed: int, maps: int, actions: ActionSpec) -> Critic:
+        return TransportCritic(settings, _features(problem), seed, problem.device, maps, actions)
 
     return algorithm_1(problem, settings, steps, potentials)
 
@@ -38,43 +44,44 @@ def run_adversarial(
 ) -> tuple[UndoMap, Policy | None]:
     """`run_tail`, with section 3.3's discriminator in the potentials' place."""
 
-    def discriminator(seed: int) -> Critic:
+    def discriminator(seed: int, maps: int, _: ActionSpec) -> Critic:
         channels, actions = _features(problem), problem.source.actions
-        return Discriminator(settings, channels, actions, seed, problem.device)
+        return Discriminator(settings, channels, seed, problem.device, maps, actions)
 
     return algorithm_1(problem, settings, steps, discriminator)
 
 
 def algorithm_1(
-    problem: Problem, settings: LoopSettings, steps: int, new_critic: Callable[[int], Critic]
+    problem: Problem, settings: LoopSettings, steps: int, new_critic: NewCritic
 ) -> tuple[UndoMap, Policy | None]:
     """The numbers are the paper's lines. Each policy has its own critic, and all share the map."""
     _check(problem, settings, min(steps, problem.target.steps_left()))
     problem.reporter.phase("Matching the target's episodes to the source's")
-    sampler = Sampler(problem, settings, steps)  # 1
+    sampler = (ReusingSampler if settings.reuse else Sampler)(problem, settings, steps)  # 1
     learner = Learner(problem, settings, sampler)  # 2
-    critics = [new_critic(problem.seed + group) for group in range(len(sampler.source))]  # 2
+    seeds = range(problem.seed, problem.seed + len(sampler.source))
+    critics = [new_critic(seed, settings.starts, sampler.actions) for seed in seeds]  # 2
     schedule = Schedule(settings.patience, _floor(sampler, learner, new_critic, settings))
     snapshots = Snapshots(problem.checkpoints, [sampler, learner, schedule, *critics])
     snapshots.restore()
     while not (schedule.done or sampler.exhausted):  # 3
         undo, pace = learner.undo(), schedule.pace(sampler.share_left)
-        samples = sampler.draw_target(undo, learner.learned_policy())  # 4
-        losses, metrics = [], []
-        for group, critic in enumerate(critics):
-            target = learner.mapped(samples[group])
-            critic.compare(learner.as_is(sampler.draw_source(group)), target)
+        samples = sampler.draw(undo, learner.learned_policy())  # 4
+        losses, assessments = [], []
+        for group, (critic, (source, episodes)) in enumerate(zip(critics, samples, strict=True)):
+            target = learner.mapped(episodes)
+            critic.compare(learner.as_is(source), target)
             for _ in range(settings.critic_steps):  # 5
                 objective = critic.objective()  # 6
                 critic.ascend(objective)  # 7
-            assessment = critic.assess()
-            losses.append(learner.loss(group, target, assessment))
-            metrics.append(assessment.metrics)
+            assessments.append(critic.assess())
+            losses.append(learner.loss(group, target, assessments[-1]))
         learner.descend(torch.stack(losses).mean(), pace)  # 9 and 10
-        means = {name: fmean(each[name] for each in metrics) for name in metrics[0]}
+        means = learner.rank(assessments)
         problem.reporter.metrics({**means, "wasserstein_floor": schedule.floor, "pace": pace}, undo)
         schedule.observe(means["wasserstein"])
         snapshots.tick()
+    sampler.settle()
     return learner.undo(), learner.learned_policy()
 
 
@@ -85,38 +92,40 @@ def _features(problem: Problem) -> int:
 
 
 def _floor(
-    sampler: Sampler, learner: Learner, new_critic: Callable[[int], Critic], settings: LoopSettings
+    sampler: Sampler, learner: Learner, new_critic: NewCritic, settings: LoopSettings
 ) -> float:
     """The distance that a perfect map would leave: that of the source to itself."""
     distances = []
     for group in range(len(sampler.source)):
-        critic = new_critic(group)
+        critic = new_critic(group, 1, sampler.actions)
         for round_ in range(FLOOR_ROUNDS):
-            sides = sampler.draw_source(group), sampler.draw_stand_in(group)
-            critic.compare(*map(learner.as_is, sides))
+            critic.compare(*map(learner.as_is, sampler.draw_alike(group)))
             for _ in range(settings.critic_steps):
                 critic.ascend(critic.objective())
             if round_ >= FLOOR_ROUNDS // 2:
-                distances.append(critic.assess().metrics["wasserstein"])
+                distances += critic.assess().metrics["wasserstein"]
     return fmean(distances)
 
 
 def _check(problem: Problem, settings: LoopSettings, steps: int) -> None:
-    if problem.target.recorded:
+    if problem.target.recorded and not settings.reuse:
         raise InputError(
-            "The methods tail and adversarial act in the target, so it cannot be a recording. "
-            "The method auto learns from one."
+            "The methods tail and adversarial act in the target, so it cannot be a recording "
+            "unless their setting reuse is true. The method auto learns from one."
         )
     least = LEAST_STEPS * max(len(problem.policies), 1)
-    if steps < least:
+    if steps < least and not problem.target.recorded:
         raise InputError(
             f"The methods tail and adversarial need {least} target steps to learn from, and "
             f"usually tens of thousands, but have {steps}. Raise target_steps."
         )
     if not problem.policies and not problem.source.recorded:
         raise InputError("With no policy, the source must be a recording of demonstrations.")
-    if problem.source.recorded and not any(each.steps for each in problem.source.recorded):
-        raise InputError("The source's recording holds no steps.")
+    for name, domain in (("source", problem.source), ("target", problem.target)):
+        if domain.recorded and not any(each.steps for each in domain.recorded):
+            raise InputError(f"The {name}'s recording holds no steps.")
+    if settings.explore and problem.source.recorded:
+        raise InputError("explore takes random actions in the source, so it cannot be a recording.")
     channels = max(problem.source.observations.size, problem.target.observations.size)
     if channels > MOST_CHANNELS and not problem.source.observations.has_image:
         raise InputError(

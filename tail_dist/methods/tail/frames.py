@@ -74,12 +74,16 @@ def first_frame_map(problem: Problem, source: Sequence[Episode]) -> tuple[FrameM
 
 
 class TrainableCamera(TrainableMap):
-    """Learns a warp and an affine change of colours. `target` episodes tell the frames' range."""
+    """Learns a warp and an affine change of colours. `target` episodes tell the frames' range.
 
-    def __init__(self, start: FrameMap, target: Sequence[Episode]) -> None:
+    It begins with the view of `start`, turned or mirrored by the (2, 2) matrix `turn`.
+    """
+
+    def __init__(self, start: FrameMap, target: Sequence[Episode], turn: np.ndarray) -> None:
         super().__init__()
         self.start = replace(start, target=measured(start.target, target, OVERSHOOT))
-        self.view_change = nn.Parameter(torch.zeros(2, 3))
+        change = (turn - np.eye(2)) @ start.camera.view.matrix / UNIT
+        self.view_change = nn.Parameter(nn.functional.pad(torch.tensor(change).float(), (0, 1)))
         self.colour_change = nn.Parameter(
             torch.zeros(start.camera.colouring.mix.shape[0], start.source.colours + 1)
         )

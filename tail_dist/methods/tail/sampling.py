@@ -9,6 +9,7 @@ from tail_dist.episodes import Episode
 from tail_dist.maps import UndoMap
 from tail_dist.methods.problem import Problem
 from tail_dist.methods.settings import LoopSettings
+from tail_dist.methods.tail.exploration import actions_taken, exploring
 from tail_dist.policies.protocol import Policy
 from tail_dist.rollout.requests import Drive, EpisodeRequest
 
@@ -26,23 +27,34 @@ DETOUR = 4
 """Where the source's episodes all end, the target's get this many times as long."""
 
 
+Sides = tuple[list[Episode], list[Episode]]
+"""Episodes of the source, and those to compare with them."""
+
+
 class Sampler:
     """Each policy is a group of its own, compared with its own episodes in the source."""
 
+    source: list[list[Episode]]
+    """By group."""
+
     def __init__(self, problem: Problem, settings: LoopSettings, steps: int) -> None:
-        self._problem, self._rng = problem, np.random.default_rng(problem.seed)
+        self._problem, self._settings = problem, settings
+        self._rng = np.random.default_rng(problem.seed)
         self._budget = min(steps, problem.target.steps_left())
         self._reserved = problem.target.steps_left() - self._budget
         self._policies = max(len(problem.policies), 1)
         self._length = min(problem.horizon, settings.max_length)
         self._source_count = max(settings.episodes // self._policies, 2)
-        pools = self._source_episodes(self._source_count)
-        first = [episode for pool in pools for episode in pool]
+        # The policy acts alone at first, to show the range that random actions must keep to.
+        self._explore, self.actions = 0.0, problem.source.actions
+        first = [each for pool in self._source_episodes(self._source_count) for each in pool]
+        self._explore, self.actions = settings.explore, actions_taken(first, self.actions)
         if all(episode.terminated for episode in first):
             longest = DETOUR * max(episode.steps for episode in first)
         else:
             longest = max(episode.steps for episode in first)
-        self._plan(min(self._length, longest))
+        self._length = min(self._length, longest)
+        self._plan(min(self._budget, problem.first_cap - self._reserved) // self._policies)
         more = self._source_episodes(SOURCE_BATCHES * self._source_count)
         self.source = [[episode.head(self._length) for episode in pool] for pool in more]
 
@@ -54,21 +66,25 @@ class Sampler:
     def share_left(self) -> float:
         return self._steps_left() / self._budget
 
-    def draw_source(self, group: int) -> list[Episode]:
-        return choose(self.source[group], self._source_count, self._rng)
+    def first_look(self, undo: UndoMap, learned: Policy | None) -> list[Episode]:
+        return self._problem.target.collect(self._target_requests(undo, learned, self._count))
 
-    def draw_stand_in(self, group: int) -> list[Episode]:
-        """As many of the source's episodes as a batch of the target's has."""
-        return choose(self.source[group], self._count, self._rng)
+    def draw(self, undo: UndoMap, learned: Policy | None) -> list[Sides]:
+        """For each group, source episodes, and new target episodes of its policy behind `undo`."""
+        target = self._problem.target.collect(self._target_requests(undo, learned, self._count))
+        count = len(target) // self._policies
+        return [
+            (choose(pool, self._source_count, self._rng), target[at * count : (at + 1) * count])
+            for at, pool in enumerate(self.source)
+        ]
 
-    def draw_target(self, undo: UndoMap, learned: Policy | None) -> list[list[Episode]]:
-        """For each group, new target episodes of its policy behind `undo`."""
-        count = min(self._count, self._affordable())
-        policies: Sequence[int | Policy] = range(self._policies) if learned is None else [learned]
-        drives = [Drive(policy, undo, deterministic=False) for policy in policies]
-        requests = [request for drive in drives for request in self._requests(drive, count)]
-        episodes = self._problem.target.collect(requests)
-        return [episodes[at : at + count] for at in range(0, len(episodes), count)]
+    def draw_alike(self, group: int) -> Sides:
+        """As `draw` would give them behind a perfect map, but with the source on both sides."""
+        pool = self.source[group]
+        return choose(pool, self._source_count, self._rng), choose(pool, self._count, self._rng)
+
+    def settle(self) -> None:
+        """Wait for any episodes that are still being collected."""
 
     def state_dict(self) -> dict[str, Any]:
         return dict(self._rng.bit_generator.state)
@@ -79,13 +95,12 @@ class Sampler:
     def _steps_left(self) -> int:
         return self._problem.target.steps_left() - self._reserved
 
-    def _plan(self, length: int) -> None:
-        """Give up episodes first, and then length, until a batch fits its share of the budget."""
-        steps = min(self._budget, self._problem.first_cap - self._reserved) // self._policies
-        count = max(steps // (WANTED_ITERATIONS * length), LEAST_EPISODES)
+    def _plan(self, steps: int) -> None:
+        """Give up episodes first, and then length, until a batch fits its share of `steps`."""
+        count = max(steps // (WANTED_ITERATIONS * self._length), LEAST_EPISODES)
         self._count = min(count, self._source_count)
-        length = min(length, max(steps // (LEAST_ITERATIONS * self._count), LEAST_LENGTH))
-        self._length = min(length, steps // LEAST_STEPS)
+        fitting = max(steps // (LEAST_ITERATIONS * self._count), LEAST_LENGTH)
+        self._length = min(self._length, fitting, steps // LEAST_STEPS)
 
     def _affordable(self) -> int:
         return self._steps_left() // (self._length * self._policies)
@@ -97,8 +112,21 @@ class Sampler:
         drives = [Drive(policy, deterministic=False) for policy in range(self._policies)]
         return [source.collect(self._requests(drive, count)) for drive in drives]
 
+    def _target_requests(
+        self, undo: UndoMap, learned: Policy | None, count: int
+    ) -> list[EpisodeRequest]:
+        """`count` for each policy, or as many as the budget still has."""
+        count = min(count, self._affordable())
+        policies: Sequence[int | Policy] = range(self._policies) if learned is None else [learned]
+        drives = [Drive(policy, undo, deterministic=False) for policy in policies]
+        return [request for drive in drives for request in self._requests(drive, count)]
+
     def _requests(self, drive: Drive, count: int) -> list[EpisodeRequest]:
-        return [EpisodeRequest.draw(drive, self._length, self._rng) for _ in range(count)]
+        behaviours = (
+            exploring(drive, self._explore, self.actions, self._length, self._rng)
+            for _ in range(count)
+        )
+        return [EpisodeRequest.draw(each, self._length, self._rng) for each in behaviours]
 
 
 def choose(episodes: Sequence[Episode], count: int, rng: np.random.Generator) -> list[Episode]:

@@ -12,7 +12,7 @@ from tail_dist.methods.problem import Checkpoints
 
 NAME = "tail"
 FORMAT = "tail-dist snapshot"
-VERSION = 1
+VERSION = 2
 EVERY = 10
 """Iterations between snapshots."""
 

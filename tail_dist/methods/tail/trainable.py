@@ -6,7 +6,8 @@ learning rate suits channels of any size. It takes and gives raw channels, in fl
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -16,6 +17,8 @@ from tail_dist.episodes import Episode
 from tail_dist.maps import AffineMap, ChannelMap, NeuralMap, Transform
 
 HIDDEN = 64
+LEAST_VARIANCE = 0.003
+"""Whitening stretches no direction as if it varied less than this, where each channel has 1."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +43,36 @@ class Scaling:
         """Raw (..., channels) -> standardised float32."""
         mean, deviation = channels.new_tensor(self.mean), channels.new_tensor(self.deviation)
         return ((channels - mean) / deviation).float()
+
+
+@dataclass(frozen=True, eq=False)
+class Whitening(Scaling):
+    """A scaling that also takes the channels' correlation out.
+
+    Channels that move together would otherwise hide the small difference between them, which may
+    be what the policy acts on.
+    """
+
+    correlation: np.ndarray
+
+    @classmethod
+    def of(cls, episodes: Sequence[Episode]) -> "Whitening":
+        plain = Scaling.of(episodes)
+        channels = np.concatenate([episode.observations for episode in episodes])
+        units = (channels - plain.mean) / plain.deviation
+        correlation = units.T @ units / len(units)
+        np.fill_diagonal(correlation, 1)
+        return cls(plain.mean, plain.deviation, correlation)
+
+    @cached_property
+    def whiten(self) -> np.ndarray:
+        """The symmetric (channels, channels) inverse root of the correlation."""
+        variances, axes = np.linalg.eigh(self.correlation)
+        return axes / np.sqrt(variances.clip(LEAST_VARIANCE)) @ axes.T
+
+    def standardise(self, channels: torch.Tensor) -> torch.Tensor:
+        units = super().standardise(channels)
+        return units @ units.new_tensor(self.whiten)
 
 
 class TrainableMap(nn.Module, ABC):
@@ -89,21 +122,32 @@ class _Line(TrainableMap):
         self.intercept_change = nn.Parameter(torch.zeros_like(self.start_intercept))
 
     def coefficients(self) -> tuple[torch.Tensor, torch.Tensor]:
-        change = self.slope_unit * self.slope_change
+        slope_change, intercept_change = self._changes()
+        change = self.slope_unit * slope_change
         lift = (change * self.pivot).reshape(len(change), -1).sum(1)
-        intercept = self.start_intercept + self.intercept_unit * self.intercept_change - lift
+        intercept = self.start_intercept + self.intercept_unit * intercept_change - lift
         return self.start_slope + change, intercept
+
+    def _changes(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """In each channel's own deviations."""
+        return self.slope_change, self.intercept_change
 
     def _arrays(self) -> list[np.ndarray]:
         return [values.detach().cpu().numpy() for values in self.coefficients()]
 
 
 class _Affine(_Line):
+    """On a side that is whitened, its steps are taken in the whitened units."""
+
+    whiten: torch.Tensor | None
+    colour: torch.Tensor | None
+
     def __init__(
         self, start: AffineMap, inputs: Scaling, outputs: Scaling, linear: bool = False
     ) -> None:
         if linear:
-            inputs = Scaling(np.zeros_like(inputs.mean), np.hypot(inputs.mean, inputs.deviation))
+            reach = np.hypot(inputs.mean, inputs.deviation)
+            inputs = replace(inputs, mean=np.zeros_like(reach), deviation=reach)
         super().__init__(
             start_slope=start.weight,
             start_intercept=start.bias,
@@ -111,12 +155,25 @@ class _Affine(_Line):
             intercept_unit=outputs.deviation * (not linear),
             pivot=inputs.mean,
         )
+        for name, side, power in (("whiten", inputs, 1), ("colour", outputs, -1)):
+            matrix = None
+            if isinstance(side, Whitening):
+                matrix = torch.tensor(side.whiten).matrix_power(power)
+            self.register_buffer(name, matrix)
 
     def forward(self, channels: torch.Tensor) -> torch.Tensor:
         return nn.functional.linear(channels.double(), *self.coefficients())
 
     def freeze(self) -> AffineMap:
         return AffineMap(*self._arrays())
+
+    def _changes(self) -> tuple[torch.Tensor, torch.Tensor]:
+        slope, intercept = super()._changes()
+        if self.whiten is not None:
+            slope = slope @ self.whiten
+        if self.colour is not None:
+            slope, intercept = self.colour @ slope, self.colour @ intercept
+        return slope, intercept
 
 
 class _Channels(_Line):

@@ -53,7 +53,7 @@ def test_a_card_that_is_listed_but_cannot_run_leaves_the_cpu_to_learn(monkeypatc
 
 def test_the_discriminators_state_does_not_depend_on_its_device():
     def noise(device):
-        critic = Discriminator(AdversarialSettings(), 2, ActionSpec(4), 0, device)
+        critic = Discriminator(AdversarialSettings(), 2, 0, device, 1, ActionSpec(4))
         return critic.state_dict()["noise"]
 
     assert torch.equal(noise("meta"), noise("cpu"))
@@ -69,6 +69,14 @@ def test_a_gpu_takes_the_same_first_steps_as_the_cpu(run, settings, family):
         run(problem, settings(family=family), 1000)
         maps.append(problem.reporter.maps[3](np.eye(2)))
     np.testing.assert_allclose(*maps, atol=0.01)
+
+
+@needs_gpu
+@pytest.mark.parametrize("family", ["affine", "neural"])
+def test_a_gpu_advances_many_starts(family):
+    problem = problem_of(rotation(180), [HighEntropy()], device="cuda")
+    settings = TailSettings(family, explore=1, action_weight=1, reuse=True, starts=8)
+    assert grid_error(run_tail(problem, settings, 3000)[0].transform, rotation(180)) < 0.1
 
 
 @needs_gpu
