@@ -168,9 +168,9 @@ def test_a_run_that_goes_on_from_a_snapshot_ends_as_if_unbroken(run, settings, m
         torch.ones(1, 2), action
     )
 
-    header = store.state["header"].tobytes().replace(b'"version": 1', b'"version": 2')
+    header = store.state["header"].tobytes().replace(b'"version": 2', b'"version": 3')
     store.state["header"] = np.frombuffer(header, np.uint8)
-    with pytest.raises(InputError, match="version 2"):
+    with pytest.raises(InputError, match="version 3"):
         attempt(checkpoints=store)
 
 

@@ -69,7 +69,7 @@ def test_the_pathwise_gradient_equals_finite_differences(neural):
     # With the potentials held still, the objective is the mean of the lowest 1 / α of the slack.
     sides = (source, None), (target, module)
     slope = pathwise()
-    h, g = critic._h(critic._source), critic._g(critic._target)
+    h, g = critic._h(critic._source)[0], critic._g(critic._target)[0]
     paid = (critic._unit * (h[:, None] + g)).detach().numpy()
     expected = finite_differences(lambda u: np.sort(costs(u) - paid, None)[:10].mean(), module, 4)
     np.testing.assert_allclose(slope, expected, rtol=1e-3, atol=1e-4)
@@ -92,7 +92,7 @@ def test_the_score_function_gradient_equals_that_of_exact_enumeration(reward_wei
     settings = TailSettings(score_weight=1, start_weight=0, reward_weight=reward_weight)
     problem = problem_of(INVERTED_LABELS, [policy], "tail_dist.envs:Tree-v0")
     learner = Learner(problem, settings, Sampler(problem, settings, 1000))
-    module, paths = learner._map, list(itertools.product([0, 1], repeat=3))
+    module, paths = learner._maps.maps[0], list(itertools.product([0, 1], repeat=3))
     episodes = [
         Episode(1.0 - np.array([0, *path])[:, None], np.array(path), np.r_[0, 0, path == BEST_PATH])
         for path in paths
@@ -117,7 +117,7 @@ def test_the_score_function_gradient_equals_that_of_exact_enumeration(reward_wei
     for pair in map(list, itertools.product(range(8), repeat=2)):
         batch = learner.mapped([episodes[at] for at in pair])
         shares = target_shares(*map(torch.tensor, (h, g[pair], costs[:, pair])), alpha)
-        assessment = Assessment(torch.zeros(()), batch.blame(shares), {})
+        assessment = Assessment(torch.zeros(1), batch.blame(shares[None]), {})
         mean += odds[pair].prod() * gradient(learner.loss(0, batch, assessment), module)
     expected = finite_differences(objective, module)
     assert np.abs(expected).min() > 0.01
