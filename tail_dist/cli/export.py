@@ -73,8 +73,7 @@ def _named_policy(
 ) -> "Policy":
     from tail_dist import config
 
-    entry = config.policy(name).model_copy(update={"normalize": normalize})
-    return entry.load(undo.source, actions)
+    return config.policy(name, normalize).load(undo.source, actions)
 
 
 def _run_policies(

@@ -135,7 +135,7 @@ def _environment(text: str, source: bool) -> tuple["EnvironmentConfig", tuple[st
 def _policy(text: str, normalize: Path | None) -> "PolicyConfig":
     from tail_dist.config import policy
 
-    return policy(text).model_copy(update={"normalize": normalize})
+    return policy(text, normalize)
 
 
 def _map_for(runner: "Runner", path: str) -> "UndoMap":

@@ -5,6 +5,7 @@ import importlib
 import re
 import sys
 from collections.abc import Callable, Mapping
+from dataclasses import fields
 from functools import partial, reduce
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -21,6 +22,7 @@ from tail_dist.episodes.recordings import ColumnSettings, Term
 from tail_dist.errors import InputError
 from tail_dist.policies.loading import load_policy
 from tail_dist.policies.protocol import Policy
+from tail_dist.policies.stated import Activation, Outputs, Stated
 from tail_dist.store.redaction import HIDDEN, leaves
 from tail_dist.validation import Strict, validated
 
@@ -147,13 +149,37 @@ class EnvironmentConfig(Strict):
         return Maker(Simulator(make, resolved(self.args)), self.distortions or ())
 
 
+Numbers = float | tuple[float, ...]
+
+
+def _name_of_masks(masks: Any) -> Any:
+    return describe(masks) if masks else masks
+
+
 class PolicyConfig(Strict):
     path: Path | None = None
     attribute: str | None = None
     train: TrainingSettings | None = None
     python: PythonObject = None
     import_from: Path | None = None
-    normalize: Path | None = None
+    normalize: Path | bool | None = None
+    outputs: Outputs | None = None
+    bounds: tuple[Numbers, Numbers] | None = None
+    reads: tuple[str, ...] | None = None
+    activation: Activation | None = None
+    masks: Annotated[Any, PlainSerializer(_name_of_masks, when_used="json")] = None
+
+    @field_validator("reads", mode="before")
+    @classmethod
+    def _as_list(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value
+
+    @field_validator("normalize", "masks")
+    @classmethod
+    def _not_true(cls, value: Any) -> Any:
+        if value is True:
+            raise InputError("Name it, or give false. True does not say where it is.")
+        return value
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -168,7 +194,10 @@ class PolicyConfig(Strict):
             policy = _attribute(self.attribute, self.import_from)
         else:
             policy = self.path or _still_there(self.python)
-        return load_policy(policy, observations, actions, normalize=self.normalize)
+        settings = {field.name: getattr(self, field.name) for field in fields(Stated)}
+        if isinstance(self.masks, str):
+            settings["masks"] = _attribute(self.masks, self.import_from)
+        return load_policy(policy, observations, actions, **settings)
 
 
 def _is_hidden(value: Any) -> bool:

@@ -36,9 +36,11 @@ def environment(text: str) -> EnvironmentConfig:
     return validated(EnvironmentConfig, environment_entry(text, Path.cwd()))
 
 
-def policy(text: str) -> PolicyConfig:
-    """A path, module:attribute or file.py:attribute."""
-    return validated(PolicyConfig, policy_entry(text, Path.cwd()))
+def policy(text: str, normalize: Path | None = None) -> PolicyConfig:
+    """A path, module:attribute, file.py:attribute, or a config's entry in {braces}."""
+    given = parse_yaml(text, f"The policy {text!r}") if text.startswith("{") else text
+    entry = policy_entry(given, Path.cwd())
+    return validated(PolicyConfig, entry | ({"normalize": normalize} if normalize else {}))
 
 
 def read_data(path: str | Path) -> dict[str, Any]:

@@ -42,6 +42,7 @@ class Config(Strict):
 
     out: str | None = None
     resume: bool = False
+    check_policy: bool = True
     workers: Count = 1
     source_workers: Positive | None = None
     cluster: ClusterSettings = ClusterSettings()

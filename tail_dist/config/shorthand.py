@@ -17,7 +17,7 @@ from tail_dist.store.redaction import VARIABLE
 REFERENCE = re.compile(r"(.+\.py|[\w.]{2,}):[A-Za-z_][\w.]*")
 """module:name or file.py:name. A Gymnasium id has a hyphen before its version."""
 PATH_KEYS = ("path", "normalize", "robot", "recording", "import_from")
-CODE_KEYS = ("id", "factory", "attribute")
+CODE_KEYS = ("id", "factory", "attribute", "masks")
 WAYS = ("id", "factory", "robot", "recording", "python")
 """The keys that name an environment."""
 

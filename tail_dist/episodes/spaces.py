@@ -129,7 +129,7 @@ def _cast(values: np.ndarray, dtype: str) -> np.ndarray:
 
 @dataclass(frozen=True)
 class ActionSpec:
-    """Discrete actions `start` … `start + choices - 1`, or a flat Box from `low` to `high`."""
+    """Discrete actions `start` … `start + choices - 1`, or a vector from `low` to `high`."""
 
     choices: int | None = None
     start: int = 0
@@ -139,6 +139,22 @@ class ActionSpec:
     """That of a live environment's Box. A recording's actions are flat."""
     names: tuple[str, ...] | None = dataclasses.field(default=None, compare=False)
     """The joint that each action drives, where the environment tells."""
+    whole: bool = False
+    """Whether the vector holds whole numbers, as a MultiDiscrete or a MultiBinary does."""
+
+    @classmethod
+    def multi(cls, counts: np.ndarray, start: Any = 0) -> "ActionSpec":
+        """A MultiDiscrete with this many choices for each part."""
+        low = np.broadcast_to(start, counts.shape).ravel().astype(float)
+        high = low + counts.ravel() - 1
+        return cls(
+            low=tuple(low.tolist()), high=tuple(high.tolist()), shape=counts.shape, whole=True
+        )
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """(size,) the choices for each part of a whole vector."""
+        return np.subtract(self.high, self.low).astype(np.int64) + 1
 
     @property
     def is_discrete(self) -> bool:
@@ -189,9 +205,14 @@ class ActionSpec:
         """Uniform random actions: (count,) or (count, size)."""
         if self.is_discrete:
             return self.start + rng.integers(self.size, size=count)
+        if self.whole:
+            return np.array(self.low) + rng.integers(self.counts, size=(count, self.size))
         return self.centre + self.radius * rng.uniform(-1, 1, (count, self.size))
 
     def __str__(self) -> str:
         if self.is_discrete:
             return f"Discrete({self.choices}{f', start={self.start}' if self.start else ''})"
+        if self.whole:
+            start = f", start={list(map(int, self.low))}" if any(self.low) else ""
+            return f"MultiDiscrete({self.counts.tolist()}{start})"
         return f"Box({list(self.low)}, {list(self.high)})"

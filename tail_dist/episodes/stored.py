@@ -88,4 +88,5 @@ def action_spec_from_json(stored: Mapping[str, Any]) -> ActionSpec:
     low, high = (tuple(map(float, stored[bound])) for bound in ("low", "high"))
     shape = None if stored.get("shape") is None else tuple(stored["shape"])
     names = stored.get("names") and tuple(stored["names"])
-    return ActionSpec(stored["choices"], stored["start"], low, high, shape, names)
+    whole = bool(stored.get("whole"))
+    return ActionSpec(stored["choices"], stored["start"], low, high, shape, names, whole)

@@ -16,7 +16,7 @@ from tail_dist.maps.echoes import restores_echoes
 from tail_dist.policies.adapted import AdaptedPolicy
 from tail_dist.policies.blame import blamed
 from tail_dist.policies.filters import Filter, Reorder
-from tail_dist.policies.heads import Bounded, Chosen, Gaussian, Head
+from tail_dist.policies.heads import Bounded, Chosen, Gaussian, Head, MultiGreedy
 from tail_dist.policies.matching import spans
 from tail_dist.policies.mlp import Dense, Mlp, StateDependentNoise
 from tail_dist.policies.network import CopyPerEpisode, NetworkPolicy, RowByRow
@@ -177,7 +177,13 @@ def _from_torch(network: Any, channels: int, batch: int | str) -> OnnxNetwork:
 def _action(graph: Graph, outputs: str, head: Head) -> tuple[str, str, tuple[int, ...]]:
     """The deterministic action, its dtype, and its shape without the batch."""
     if isinstance(head, Chosen):
-        return graph.reshape(graph.cast(outputs, "int64"), (-1,)), "int64", ()
+        shape = (head.actions.size,) if head.actions.whole else ()
+        return graph.reshape(graph.cast(outputs, "int64"), (-1, *shape)), "int64", shape
+    if isinstance(head, MultiGreedy):
+        index, weight, bias = head.table
+        values = graph("Add", graph("Mul", graph.columns(outputs, index), weight), bias)
+        best = graph("ArgMax", values, axis=2, keepdims=0)
+        return graph("Add", best, np.array(head.actions.low, np.int64)), "int64", (len(index),)
     if not isinstance(head, Bounded):
         best = graph("ArgMax", outputs, axis=1, keepdims=0)
         return graph("Add", best, np.array(head.start, np.int64)), "int64", ()
@@ -187,7 +193,10 @@ def _action(graph: Graph, outputs: str, head: Head) -> tuple[str, str, tuple[int
         outputs = graph("Tanh", outputs)
     if head.scaling is not None:
         outputs = graph("Add", graph("Mul", outputs, head.scaling[1]), head.scaling[0])
-    return graph.clip(outputs, *head.bounds), "float32", (head.actions.size,)
+    outputs = graph.clip(outputs, *head.bounds)
+    if head.actions.whole:
+        return graph.cast(graph("Round", outputs), "int64"), "int64", (head.actions.size,)
+    return outputs, "float32", (head.actions.size,)
 
 
 def _check(

@@ -19,11 +19,13 @@ from tail_dist.errors import InputError
 from tail_dist.job import inputs
 from tail_dist.job.engines import Engine, local_engine, ray_engine, run_method
 from tail_dist.job.outputs import save_figures, save_outcome
+from tail_dist.job.policy_check import check_policies, refuse_fatal
 from tail_dist.job.reporting import Listener, RunReporter
 from tail_dist.job.result import Result
 from tail_dist.maps.explain import explain
 from tail_dist.methods.problem import Outcome, Problem, Verdict
 from tail_dist.policies.adapted import AdaptedPolicy
+from tail_dist.policies.network import exploring
 from tail_dist.policies.protocol import Policy
 from tail_dist.report.page import report_page
 from tail_dist.report.progress import Progress
@@ -155,10 +157,12 @@ class _Run:
         if target_log is None and config.target_steps == 0:
             raise InputError("target_steps is 0, which suits only a recorded target.")
         source: inputs.Side | None = source_log
+        findings = []
         with ExitStack() as checking:
             if source_log is None:
                 runner = checking.enter_context(closing(Runner(*environments["source"])))
                 self.policies, self.horizon = inputs.tried_in_source(config, entries, runner)
+                findings = check_policies(config, runner, self.horizon)
                 if not config.workers:
                     # It stays open, since some simulators start only once in a process.
                     stack.push(checking.pop_all())
@@ -174,7 +178,8 @@ class _Run:
         self.layouts = inputs.named_layouts(
             self.source.observations, self.target.observations, config
         )
-        self.notes = inputs.reading_notes(self.source, self.target)
+        refuse_fatal(findings)
+        self.notes = [*inputs.reading_notes(self.source, self.target), *(f.text for f in findings)]
         for note in self.notes:
             self.progress.note(note)
         # Two fitted logs span less than the policy's own action range.
@@ -187,6 +192,9 @@ class _Run:
             self.policies = [entry.load(self.layouts[0], self.policy_actions) for entry in entries]
             longest = max(episode.steps for episode in source_log.episodes)
             self.horizon = config.max_episode_steps or longest
+        self.as_loaded = self.policies
+        if config.method != "auto":
+            self.policies = list(map(exploring, self.policies))
         self.engine.use_policies(self.policies)
         if "scored target" in environments:
             scored_source, target, healthy = (
@@ -252,7 +260,7 @@ class _Run:
             folder.write(REPORT, page)
             files["Report"] = REPORT
         folder.write(RESULT, details)
-        policies = self.policies if outcome.learned_policy is None else [outcome.learned_policy]
+        policies = self.as_loaded if outcome.learned_policy is None else [outcome.learned_policy]
         shapes = (side.actions.shape for side in (self.target, self.source))
         shape = next((each for each in shapes if each is not None), None)
         adapted = [AdaptedPolicy(policy, outcome.undo, config.seed, shape) for policy in policies]

@@ -13,6 +13,7 @@ from tail_dist.errors import InputError
 from tail_dist.job import inputs
 from tail_dist.job.adaptation import warn_untracked
 from tail_dist.job.outputs import write_figures
+from tail_dist.job.policy_check import check_policies, refuse_fatal
 from tail_dist.report.progress import Progress
 from tail_dist.report.sweep_summary import TrialRecord, summary_csv
 from tail_dist.report.tracking import tracked
@@ -151,7 +152,8 @@ def _prepare_sources(examples: list[Config], folder: RunFolder, progress: Progre
         entries = inputs.trained(config, folder.path, progress.show_detail)
         if config.source.recording is None:
             with closing(Runner(config.source.maker(), Role.SOURCE)) as runner:
-                inputs.tried_in_source(config, entries, runner)
+                _, horizon = inputs.tried_in_source(config, entries, runner)
+                refuse_fatal(check_policies(config, runner, horizon))
     progress.show_detail("")
 
 

@@ -14,6 +14,7 @@ from tail_dist.policies.heads import Head
 from tail_dist.policies.network import CopyPerEpisode, Network
 from tail_dist.policies.probing import Feed, batched_if_possible, failure, feeds, first_that_runs
 from tail_dist.policies.seeding import seeded
+from tail_dist.policies.stated import Outputs
 
 _KEYWORDS = ("state", "episode_start", "deterministic")
 
@@ -54,12 +55,14 @@ class UserCode:
         return replace(self, owner=owner)
 
 
-def from_code(owner: Any, inputs: ObservationLayout, actions: ActionSpec) -> tuple[Network, Head]:
+def from_code(
+    owner: Any, inputs: ObservationLayout, actions: ActionSpec, outputs: Outputs = "actions"
+) -> tuple[Network, Head]:
     keywords = _keywords(owner)
     candidates: list[Network] = [UserCode(owner, feed, keywords) for feed in feeds(inputs)]
     if takes_no_arguments(getattr(getattr(owner, "__self__", owner), "reset", None)):
         candidates = [CopyPerEpisode(candidate) for candidate in candidates]
-    network, head = first_that_runs(candidates, inputs.size, actions, logits=False)
+    network, head = first_that_runs(candidates, inputs.size, actions, outputs)
     unbatched = None
     if isinstance(network, UserCode):
         unbatched = replace(network, feed=network.feed.unbatched)

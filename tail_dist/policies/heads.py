@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,11 +19,19 @@ _SATURATED = 1 - 1e-6
 
 @dataclass(frozen=True)
 class Chosen:
-    """The one output is the Discrete action."""
+    """The outputs are the Discrete, MultiDiscrete or MultiBinary action."""
 
     actions: ActionSpec
 
     def __call__(self, outputs: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
+        if self.actions.whole:
+            low, high = self.actions.low, self.actions.high
+            if (wrong := (outputs != np.rint(outputs).clip(low, high)).any(axis=1)).any():
+                raise InputError(
+                    f"The policy gave the action {outputs[wrong][0].tolist()}, not in "
+                    f"{self.actions}. If these are logits, set `outputs: logits`."
+                )
+            return outputs.astype(np.int64)
         chosen, first = outputs[:, 0].tolist(), self.actions.start
         allowed = range(first, first + self.actions.size)
         for action in chosen:
@@ -60,6 +68,54 @@ class Categorical(Greedy):
 
 
 @dataclass(frozen=True)
+class MultiGreedy:
+    """The outputs are values for each part of a MultiDiscrete action in turn.
+
+    Where every part has two choices, one output a part is the second's value less the first's.
+    """
+
+    actions: ActionSpec
+    width: int
+
+    @cached_property
+    def table(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """(parts, most choices) each: the values are outputs[:, index] * weight + bias."""
+        counts, choices = self.actions.counts[:, None], np.arange(self.actions.counts.max())
+        exists = choices < counts
+        if self.width == len(counts):
+            index, weight = np.arange(self.width)[:, None] * exists, choices * exists
+        else:
+            index, weight = (counts.cumsum(axis=0) - counts + choices) * exists, exists
+        return index, weight.astype(np.float32), np.where(exists, 0, -1e30).astype(np.float32)
+
+    def values(self, outputs: np.ndarray) -> np.ndarray:
+        index, weight, bias = self.table
+        return outputs[:, index] * weight + bias
+
+    def __call__(self, outputs: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
+        return self._chosen(Greedy(), outputs, rng)
+
+    def _chosen(self, each: Greedy, outputs: np.ndarray, rng: Any) -> np.ndarray:
+        values = self.values(outputs)
+        choices = each(values.reshape(-1, values.shape[2]), rng).reshape(values.shape[:2])
+        return choices + np.array(self.actions.low, np.int64)
+
+
+@dataclass(frozen=True)
+class MultiCategorical(MultiGreedy):
+    """The outputs are logits."""
+
+    def __call__(self, outputs: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
+        return self._chosen(Categorical(), outputs, rng)
+
+    def log_prob(self, outputs: "torch.Tensor", actions: "torch.Tensor") -> "torch.Tensor":
+        index, weight, bias = map(outputs.new_tensor, self.table)
+        logits = outputs[:, index.long()] * weight + bias
+        choices = (actions.to(outputs) - outputs.new_tensor(self.actions.low)).long()
+        return logits.log_softmax(dim=2).gather(2, choices[..., None]).sum(dim=(1, 2))
+
+
+@dataclass(frozen=True)
 class Bounded:
     """The outputs are Box actions, kept within their bounds."""
 
@@ -87,7 +143,8 @@ class Bounded:
         if self.scaling is not None:
             outputs = self.scaling[0] + self.scaling[1] * outputs
         low, high = self.bounds
-        return np.maximum(np.minimum(outputs, high), low)
+        outputs = np.maximum(np.minimum(outputs, high), low)
+        return np.rint(outputs).astype(np.int64) if self.actions.whole else outputs
 
 
 @dataclass(frozen=True)
@@ -135,4 +192,15 @@ class Gaussian(Bounded):
         return torch.where(at_low | at_high, tail, density).sum(dim=1).to(outputs.dtype)
 
 
-Head = Chosen | Greedy | Bounded
+Head = Chosen | Greedy | MultiGreedy | Bounded
+
+
+def for_values(actions: ActionSpec, width: int) -> Greedy | MultiGreedy:
+    return MultiGreedy(actions, width) if actions.whole else Greedy(actions.start)
+
+
+def sampling(head: Greedy | MultiGreedy) -> Categorical | MultiCategorical:
+    """The head that takes the same outputs for logits."""
+    if isinstance(head, MultiGreedy):
+        return MultiCategorical(head.actions, head.width)
+    return Categorical(head.start)

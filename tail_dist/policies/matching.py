@@ -3,7 +3,8 @@
 A trained space is a live Gymnasium space, or an inert one from a Gym or Gymnasium pickle.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ def channel_order(trained: ObservationLayout, source: ObservationLayout) -> Reor
         if found is not None and found.ndim == 3 and found.shape != field.shape:
             # Stable-Baselines3 moves an image's colours to the front before it trains.
             found = found.transpose(2, 0, 1)
-        if found is None or found.shape != field.shape or len(channels) != len(trained.fields):
+        if found is None or found.shape != field.shape:
             raise InputError(
                 f"The policy takes observations of {describe(trained)}, "
                 f"but the source's have {describe(source)}."
@@ -37,6 +38,35 @@ def channel_order(trained: ObservationLayout, source: ObservationLayout) -> Reor
         order.append(found.ravel())
     index = np.concatenate(order)
     return None if np.array_equal(index, numbers) else Reorder(index)
+
+
+def selected(
+    source: ObservationLayout, keys: Sequence[str] | None
+) -> tuple[Reorder | None, ObservationLayout]:
+    """The part of a Dict under these dotted keys, in their order. One key gives what it holds."""
+    if not keys:
+        return None, source
+    fields: list[Field] = []
+    for path in (tuple(key.split(".")) for key in keys):
+        found = [field for field in source.fields if field.path[: len(path)] == path]
+        if not found:
+            raise InputError(
+                f"reads: The source has no key {'.'.join(path)!r}. Its observations have "
+                f"{describe(source)}."
+            )
+        if set(found) & set(fields):
+            raise InputError(f"reads: {'.'.join(path)!r} is named twice.")
+        fields += found
+    order = channel_order(ObservationLayout(tuple(fields)), source)
+    if len(keys) == 1:
+        fields = [replace(field, path=field.path[len(path) :]) for field in fields]
+    return order, ObservationLayout(tuple(fields))
+
+
+def by_sorted_keys(layout: ObservationLayout) -> Reorder | None:
+    """As RLlib and skrl flatten a Dict, whatever the space's order."""
+    fields = sorted(layout.fields, key=lambda field: field.path)
+    return channel_order(ObservationLayout(tuple(fields)), layout)
 
 
 def matching_actions(space: Any, source: ActionSpec) -> ActionSpec:
@@ -51,8 +81,14 @@ def matching_actions(space: Any, source: ActionSpec) -> ActionSpec:
         matches = len(low) == len(source.low) and bool(
             (np.isinf(bounds) | np.isclose(low + high, bounds)).all()
         )
+    elif _is(space, "MultiDiscrete") or _is(space, "MultiBinary"):
+        counts = np.full(space.n, 2) if _is(space, "MultiBinary") else np.array(space.nvec)
+        trained = ActionSpec.multi(counts, getattr(space, "start", 0))
+        bounds = np.array(source.low + source.high)
+        is_open = trained.size == len(source.low) and bool(np.isinf(bounds).all())
+        matches = is_open or (trained.low, trained.high) == (source.low, source.high)
     else:
-        raise InputError(f"The policy's actions are {type(space).__name__}, not Discrete or a Box.")
+        raise InputError(f"The policy's actions are {type(space).__name__}, which no source has.")
     if not matches:
         raise InputError(f"The policy's actions are {trained}, but the source's are {source}.")
     return trained

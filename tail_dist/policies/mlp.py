@@ -121,7 +121,9 @@ class Weights:
         return np.asarray(self._unread.pop(name))
 
     def dense(self, name: str, activation: str | None = None) -> Dense:
-        return Dense.from_torch(self.take(f"{name}.weight"), self.take(f"{name}.bias"), activation)
+        weight = self.take(f"{name}.weight")
+        bias = self.take(f"{name}.bias") if f"{name}.bias" in self else np.zeros(len(weight))
+        return Dense.from_torch(weight, bias, activation)
 
     def sequence(self, name: str, activation: str | None) -> list[Dense]:
         """The layers of a Sequential in which Linear layers and activations alternate."""

@@ -1,13 +1,14 @@
 """The one shape that every loaded policy has: filters, then a network, then a head."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from tail_dist.policies.filters import Filter
 from tail_dist.policies.heads import Head
+from tail_dist.policies.protocol import Policy
 
 if TYPE_CHECKING:
     import torch
@@ -59,13 +60,26 @@ class NetworkPolicy:
     filters: tuple[Filter, ...]
     network: Network
     head: Head
+    rivals: Mapping[str, "NetworkPolicy"] = field(default_factory=dict)
+    """Other ways to read the same network, by the setting that chooses each."""
+    last_inputs: np.ndarray | None = None
+    """(2, inputs) from training: an observation, then either the next or itself normalised."""
+
+    def behind(self, step: Filter | None) -> "NetworkPolicy":
+        if step is None:
+            return self
+        rivals = {setting: rival.behind(step) for setting, rival in self.rivals.items()}
+        return replace(self, filters=(step, *self.filters), rivals=rivals)
+
+    def inputs(self, observations: np.ndarray) -> np.ndarray:
+        for step in self.filters:
+            observations = step(observations)
+        return observations
 
     def act(
         self, observations: np.ndarray, state: Any = None, rng: np.random.Generator | None = None
     ) -> tuple[np.ndarray, Any]:
-        for step in self.filters:
-            observations = step(observations)
-        outputs, state = self.network(observations, state, rng)
+        outputs, state = self.network(self.inputs(observations), state, rng)
         return self.head(outputs, rng), state
 
 
@@ -86,3 +100,8 @@ def assemble(filters: Sequence[Filter | None], network: Network, head: Head) -> 
     has_gradient = hasattr(network, "differentiable") and hasattr(head, "log_prob")
     kind = StochasticPolicy if has_gradient else NetworkPolicy
     return kind(tuple(step for step in filters if step is not None), network, head)
+
+
+def exploring(policy: Policy) -> Policy:
+    """For the methods that learn from sampled actions, outputs of unstated meaning are logits."""
+    return getattr(policy, "rivals", {}).get("outputs: logits", policy)

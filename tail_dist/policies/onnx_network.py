@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +11,15 @@ import onnxruntime
 
 from tail_dist.episodes import ActionSpec, ObservationLayout
 from tail_dist.errors import InputError
-from tail_dist.policies.heads import Head
+from tail_dist.policies.conventions import Signs, interpreted
 from tail_dist.policies.matching import describe
-from tail_dist.policies.network import Network
+from tail_dist.policies.network import NetworkPolicy
 from tail_dist.policies.probing import batched_if_possible, failure, first_that_runs
+from tail_dist.policies.stated import Outputs
+
+_ACTIONS = ("action", "actions")
+_RESHAPING = ("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
+_ENDINGS: dict[str, Any] = {"Tanh": "tanh", "Gemm": "linear"}
 
 
 @dataclass(frozen=True)
@@ -67,9 +72,8 @@ def open_session(content: bytes) -> onnxruntime.InferenceSession:
 
 
 def from_onnx(
-    path: Path, layout: ObservationLayout, actions: ActionSpec
-) -> tuple[Network, Head, list[str]]:
-    """The network, its head and the names of its weights."""
+    path: Path, layout: ObservationLayout, actions: ActionSpec, meaning: Outputs | None
+) -> NetworkPolicy:
     import onnx
 
     # This also takes in weights that were saved beside the graph.
@@ -89,11 +93,26 @@ def from_onnx(
     }
     fed = {own.name: np.zeros(np.abs(own.shape), own.dtype) for own in inputs} | start
     names = [own.name for own in session.get_outputs()]
-    outputs = _outputs(dict(zip(names, session.run(names, fed), strict=True)), start)
+    given = dict(zip(names, session.run(names, fed), strict=True))
+    outputs = _outputs(given, start)
     network = OnnxNetwork(content, layout, inputs, outputs, start)
-    _, head = first_that_runs([network], layout.size, actions, logits=True)
-    weights = [weight.name for weight in model.graph.initializer]
-    return batched_if_possible(network, layout.size), head, weights
+    _, head = first_that_runs([network], layout.size, actions, meaning)
+    signs = partial(_signs, model.graph, given, outputs)
+    return interpreted([], batched_if_possible(network, layout.size), head, meaning, signs)
+
+
+def _signs(graph: Any, given: dict[str, np.ndarray], used: tuple[str, ...]) -> Signs:
+    names = [f"outputs: {' '.join(given)}", *(weight.name for weight in graph.initializer)]
+    for node in graph.node:
+        names += [node.name, *(entry.value for entry in node.metadata_props)]
+    makers = {value: node for node in graph.node for value in node.output}
+    last = makers.get(used[0])
+    while last is not None and last.op_type in _RESHAPING:
+        last = makers.get(last.input[0])
+    others = [value for name, value in given.items() if name not in used]
+    paired = bool(others) and others[0].shape == given[used[0]].shape
+    ending = None if last is None else _ENDINGS.get(last.op_type)
+    return Signs("\n".join(names), ending, paired and used[0].lower() not in _ACTIONS)
 
 
 def _observation_inputs(
@@ -126,7 +145,7 @@ def _observation_inputs(
 
 def _outputs(given: dict[str, np.ndarray], start: dict[str, np.ndarray]) -> tuple[str, ...]:
     """Each part of the state is paired with an output of its shape, in order, from the last."""
-    named = [name for name in given if name.lower() in ("action", "actions")]
+    named = [name for name in given if name.lower() in _ACTIONS]
     actions = (named or list(given))[0]
     left = [name for name in given if name != actions]
     successors: list[str] = []

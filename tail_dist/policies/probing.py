@@ -10,9 +10,10 @@ import numpy as np
 from tail_dist.episodes import ActionSpec, ObservationLayout
 from tail_dist.errors import InputError
 from tail_dist.policies.blame import fault
-from tail_dist.policies.heads import Bounded, Categorical, Chosen, Head
+from tail_dist.policies.heads import Bounded, Chosen, Head, for_values
 from tail_dist.policies.matching import describe
 from tail_dist.policies.network import Network, RowByRow
+from tail_dist.policies.stated import Outputs
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ def wide_trial(channels: int, rows: int = 64) -> np.ndarray:
 
 
 def first_that_runs(
-    candidates: Iterable[Network], channels: int, actions: ActionSpec, *, logits: bool
+    candidates: Iterable[Network], channels: int, actions: ActionSpec, meaning: Outputs | None
 ) -> tuple[Any, Head]:
     """The first way of calling that gives actions of the right size, two steps running."""
     faults = []
@@ -68,7 +69,7 @@ def first_that_runs(
         try:
             _, state = network(mild_trial(channels, 1), None, None)
             outputs, _ = network(mild_trial(channels, 1), state, None)
-            return network, _head(outputs, actions, logits)
+            return network, _head(outputs, actions, meaning)
         except InputError as error:
             faults.append(error)
     raise faults[0]
@@ -118,19 +119,23 @@ def outputs_in_turn(network: Network, trial: np.ndarray) -> Iterator[np.ndarray]
         yield outputs[0].copy()
 
 
-def _head(outputs: np.ndarray, actions: ActionSpec, logits: bool) -> Head:
+def _head(outputs: np.ndarray, actions: ActionSpec, meaning: Outputs | None) -> Head:
+    """The plainest head that takes outputs of this width."""
     if outputs.dtype.kind not in "biuf":
         raise InputError(f"The policy gave {outputs[0, 0]!r:.100}, where numbers were expected.")
-    width = outputs.shape[1]
-    if not actions.is_discrete and width == actions.size:
+    width, needed = outputs.shape[1], f"{actions.size}"
+    if actions.is_discrete or actions.whole:
+        parts, values = (actions.size, actions.counts.sum()) if actions.whole else (1, actions.size)
+        are_values = meaning != "actions" and outputs.dtype.kind == "f"
+        is_bernoulli = meaning is not None and actions.whole and (actions.counts == 2).all()
+        if are_values and (width == values or (is_bernoulli and width == parts)):
+            return for_values(actions, width)
+        if width == parts:
+            return Chosen(actions)
+        needed = "one action" if parts == 1 else f"{parts} whole numbers"
+        needed = needed if meaning == "actions" else f"{values} logits or {needed}"
+    elif width == actions.size:
         return Bounded(actions)
-    if actions.is_discrete and logits and width == actions.size and outputs.dtype.kind == "f":
-        return Categorical(actions.start)
-    if actions.is_discrete and width == 1:
-        return Chosen(actions)
-    needed = f"{actions.size}"
-    if actions.is_discrete:
-        needed = f"{actions.size} logits or one action" if logits else "one action"
     raise InputError(
         f"The policy gives {width} numbers for an observation, but the source's actions, "
         f"{actions}, need {needed}."

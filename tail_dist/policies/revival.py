@@ -42,6 +42,9 @@ def revive(value: Any, bases: tuple[type, ...]) -> Any:
             )
         case "Discrete":
             return gym.spaces.Discrete(value.n, start=getattr(value, "start", 0))
+        case "MultiDiscrete":
+            start = revive(getattr(value, "start", None), bases)
+            return gym.spaces.MultiDiscrete(np.array(value.nvec), start=start)
         case "MultiBinary":
             return gym.spaces.MultiBinary(value.n)
         case "Dict":

@@ -12,7 +12,12 @@ import numpy as np
 from tail_dist.episodes import ActionSpec, ObservationLayout
 from tail_dist.errors import InputError
 from tail_dist.policies.filters import Filter, Standardize
-from tail_dist.policies.matching import channel_order, matching_actions, trained_layout
+from tail_dist.policies.matching import (
+    by_sorted_keys,
+    channel_order,
+    matching_actions,
+    trained_layout,
+)
 from tail_dist.policies.network import NetworkPolicy, assemble
 from tail_dist.policies.pickles import full_name, read_pickle
 from tail_dist.policies.rllib_mlp import stock_mlp
@@ -61,12 +66,17 @@ class Checkpoint:
 
 
 def load_checkpoint(
-    folder: Path, observations: ObservationLayout, actions: ActionSpec
+    folder: Path, observations: ObservationLayout, actions: ActionSpec, in_order: bool
 ) -> NetworkPolicy:
+    """`in_order` says that the keys of a Dict come in the order that the user stated."""
     saved = _read(folder.resolve())
     inputs = trained_layout(saved.observation_space)
     actions = matching_actions(saved.action_space, actions)
     filters: list[Filter | None] = [channel_order(inputs, observations)]
+    # A module alone has lost the connector that flattened its Dict. Ours never had one.
+    is_alone = not saved.to_module and not (folder / "training.json").is_file()
+    if is_alone and not in_order and filters == [None] and not inputs.is_dict:
+        filters = [by_sorted_keys(observations)]
     own_filters, stretch = _filters(saved.to_module, inputs), _stretches(saved.to_env)
     if own_filters is not None and stretch is not None:
         module = saved.module
@@ -138,9 +148,7 @@ def _pipeline(folder: Path) -> tuple[Any, list[Saved]]:
 
 def _filters(connectors: list[Saved], inputs: ObservationLayout) -> list[Filter | None] | None:
     """Frozen equivalents of the connectors, or None if one of them has no equivalent."""
-    # RLlib flattens a Dict by its sorted keys, whatever the space's order.
-    by_key = ObservationLayout(tuple(sorted(inputs.fields, key=lambda field: field.path)))
-    filters: list[Filter | None] = [channel_order(by_key, inputs)]
+    filters: list[Filter | None] = [by_sorted_keys(inputs)]
     is_flat = not inputs.is_dict
     for connector in connectors:
         if connector.stock_name == "MeanStdFilter":

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tail_dist.episodes import ActionSpec
-from tail_dist.policies.heads import Categorical, Gaussian, Greedy, Head
+from tail_dist.policies.heads import Categorical, Gaussian, Greedy, Head, MultiCategorical
 from tail_dist.policies.mlp import ACTIVATIONS, Mlp, Weights
 from tail_dist.policies.network import Network
 from tail_dist.policies.pickles import full_name
@@ -76,6 +76,8 @@ def distribution_head(
     """What RLlib's default distribution and its unsquashing do to a module's outputs."""
     if actions.is_discrete:
         return Categorical()
+    if actions.whole:
+        return MultiCategorical(actions, int(actions.counts.sum()))
     stretch = stretch and bool(np.isfinite(actions.low + actions.high).all())
     if squashed:
         return Gaussian(actions, True, stretch, _SAC_LOG_DEVIATIONS, squash_mean=False)

@@ -34,6 +34,7 @@ from tail_dist.policies.torch_network import TorchNetwork
 _BASES = (RLModule, Catalog, ConnectorV2, nn.Module)
 _DISTRIBUTIONS = {
     "TorchCategorical": False,
+    "TorchMultiCategorical": False,
     "TorchDiagGaussian": False,
     "TorchSquashedGaussian": True,
 }
@@ -75,7 +76,7 @@ def with_connectors(
         to_module = config.build_env_to_module_connector()
         to_env = config.build_module_to_env_connector()
     network = _Connected(module, to_module, to_env, spaces, inputs)
-    _, head = first_that_runs([network], inputs.size, actions, logits=False)
+    _, head = first_that_runs([network], inputs.size, actions, "actions")
     return RowByRow(network), head
 
 

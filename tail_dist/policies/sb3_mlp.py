@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tail_dist.episodes import ActionSpec
-from tail_dist.policies.heads import Bounded, Categorical, Gaussian, Greedy, Head
+from tail_dist.policies.heads import Bounded, Gaussian, Greedy, Head, for_values, sampling
 from tail_dist.policies.mlp import TORCH_ACTIVATIONS, Dense, Mlp, StateDependentNoise, Weights
 from tail_dist.policies.network import Network
 from tail_dist.policies.pickles import full_name
@@ -59,8 +60,8 @@ def _actor_critic(
     hidden = weights.sequence("mlp_extractor.shared_net", activation)
     hidden += weights.sequence("mlp_extractor.policy_net", activation)
     last = weights.dense("action_net")
-    if actions.is_discrete:
-        return [*hidden, last], Categorical(actions.start)
+    if actions.is_discrete or actions.whole:
+        return [*hidden, last], sampling(for_values(actions, last.bias.size))
     log_deviation = weights.take("log_std")
     squash = bool(options.get("squash_output"))
     head = Gaussian(actions, squash=squash, stretch=squash)
@@ -97,6 +98,15 @@ def _dqn(
     return [*hidden, replace(last, activation=None)], Greedy(actions.start)
 
 
+def _ars(
+    weights: Weights, activation: str, options: Options, actions: ActionSpec, squash: bool = True
+) -> tuple[list[Any], Head]:
+    *hidden, last = weights.sequence("action_net", activation)
+    squash = options.get("squash_output", squash) and not actions.is_discrete
+    head = Greedy(actions.start) if actions.is_discrete else Bounded(actions, squash, squash)
+    return [*hidden, replace(last, activation=None)], head
+
+
 def _noise(
     mean: Dense, limit: float, log_deviation: np.ndarray, options: Options
 ) -> StateDependentNoise:
@@ -112,6 +122,9 @@ def _noise(
 _READERS: dict[str, tuple[Callable[..., tuple[list[Any], Head]], str]] = {
     "stable_baselines3.common.policies.ActorCriticPolicy": (_actor_critic, "tanh"),
     "stable_baselines3.common.policies.MultiInputActorCriticPolicy": (_actor_critic, "tanh"),
+    "sb3_contrib.common.maskable.policies.MaskableActorCriticPolicy": (_actor_critic, "tanh"),
+    "sb3_contrib.ars.policies.ARSPolicy": (_ars, "relu"),
+    "sb3_contrib.ars.policies.ARSLinearPolicy": (partial(_ars, squash=False), "relu"),
     "stable_baselines3.sac.policies.SACPolicy": (_sac, "relu"),
     "stable_baselines3.sac.policies.MultiInputPolicy": (_sac, "relu"),
     "sb3_contrib.tqc.policies.TQCPolicy": (_sac, "relu"),

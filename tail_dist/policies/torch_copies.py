@@ -6,9 +6,9 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-import cloudpickle
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from tail_dist.policies.blame import blamed
 
@@ -16,12 +16,21 @@ from tail_dist.policies.blame import blamed
 def private_copy(module: nn.Module) -> nn.Module:
     """On the CPU, in evaluation mode, without gradients. The user's module is left as it is."""
     # With gradients on, the copy of a script's weight would hang on the original.
-    with blamed("The policy's module cannot be copied"), torch.no_grad():
-        try:
-            own = copy.deepcopy(module)
-        except RuntimeError:  # deepcopy refuses tensors that were computed with gradients on.
-            own = cloudpickle.loads(cloudpickle.dumps(module))
+    with blamed("The policy's module cannot be copied"), torch.no_grad(), _CopiesToCpu():
+        own = copy.deepcopy(module)
     return _frozen(own.cpu())
+
+
+class _CopiesToCpu(TorchFunctionMode):
+    """`Module.cpu` moves only weights and buffers, not an optimiser's or a distribution's tensors.
+
+    A plain deepcopy would also refuse those that were computed with gradients on.
+    """
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.Tensor.__deepcopy__:
+            return args[0].detach().cpu().clone()
+        return func(*args, **(kwargs or {}))
 
 
 def load_script(content: bytes) -> nn.Module:
@@ -52,14 +61,14 @@ def _frozen(module: nn.Module) -> nn.Module:
         parameter.requires_grad_(False)
     for part in module.modules():
         if isinstance(part, torch.jit.ScriptModule):
-            _pickle_as(part, lambda part=part: (load_script, (_script_bytes(part),)))
+            _pickle_as(part, lambda part=part: (load_script, (script_bytes(part),)))
     try:
         return module.eval()
     except NotImplementedError:  # An exported program's mode was fixed when it was exported.
         return module
 
 
-def _script_bytes(module: nn.Module) -> bytes:
+def script_bytes(module: nn.Module) -> bytes:
     with io.BytesIO() as file, warnings.catch_warnings(action="ignore"):
         torch.jit.save(module, file)
         return file.getvalue()

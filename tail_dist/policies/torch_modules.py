@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,9 @@ from torch import nn
 from tail_dist.episodes import ActionSpec, ObservationLayout
 from tail_dist.errors import InputError
 from tail_dist.policies.callables import takes_no_arguments
-from tail_dist.policies.heads import Head
+from tail_dist.policies.conventions import interpreted
 from tail_dist.policies.mlp import TORCH_ACTIVATIONS, Dense, Mlp
-from tail_dist.policies.network import CopyPerEpisode, Network, RowByRow
+from tail_dist.policies.network import CopyPerEpisode, Network, NetworkPolicy, RowByRow
 from tail_dist.policies.pickles import full_name
 from tail_dist.policies.probing import (
     agree,
@@ -27,16 +28,18 @@ from tail_dist.policies.probing import (
     outputs_in_turn,
     wide_trial,
 )
+from tail_dist.policies.stated import Outputs
 from tail_dist.policies.torch_copies import private_copy
 from tail_dist.policies.torch_network import TorchNetwork
+from tail_dist.policies.torch_signs import signs_of
 
 _STATE_NAME = re.compile(r"state|hidden|memory|carry|rnn|lstm|^[hc][xc0]?(_|$)")
 _RECURRENT_LAYER = re.compile(r"aten::(lstm|gru|rnn_)")
 
 
 def from_module(
-    module: nn.Module, inputs: ObservationLayout, actions: ActionSpec
-) -> tuple[Network, Head]:
+    module: nn.Module, inputs: ObservationLayout, actions: ActionSpec, outputs: Outputs | None
+) -> NetworkPolicy:
     """`module` must be a private copy."""
     module = _at_episode_start(module)
     is_double = any(weight.dtype == torch.float64 for weight in module.parameters())
@@ -47,17 +50,22 @@ def from_module(
     )
     with torch.random.fork_rng(devices=[]):
         before = torch.get_rng_state()
-        copies, head = first_that_runs(candidates, inputs.size, actions, logits=True)
+        copies, head = first_that_runs(candidates, inputs.size, actions, outputs)
         network = replace(copies.network, draws=not torch.equal(before, torch.get_rng_state()))
-        if _keeps_state_inside(network, inputs.size):
-            return RowByRow(CopyPerEpisode(network)), head
-        mlp = None if is_double else _plain_mlp(module)
-        if mlp is not None and mlp.inputs == inputs.size:
-            return mlp, head
-        if _has_scripted_recurrence(module):
-            return RowByRow(network), head
-        unbatched = replace(network, feed=network.feed.unbatched)
-        return batched_if_possible(network, inputs.size, unbatched), head
+        fastest = _fastest_form(network, is_double)
+    return interpreted([], fastest, head, outputs, partial(signs_of, network))
+
+
+def _fastest_form(network: TorchNetwork, is_double: bool) -> Network:
+    channels = network.feed.layout.size
+    if _keeps_state_inside(network, channels):
+        return RowByRow(CopyPerEpisode(network))
+    mlp = None if is_double else _plain_mlp(network.module)
+    if mlp is not None and mlp.inputs == channels:
+        return mlp
+    if _has_scripted_recurrence(network.module):
+        return RowByRow(network)
+    return batched_if_possible(network, channels, replace(network, feed=network.feed.unbatched))
 
 
 def _at_episode_start(module: nn.Module) -> nn.Module:

@@ -44,11 +44,15 @@ class TorchNetwork:
         self, module: nn.Module, channels: torch.Tensor, state: tuple[Any, ...]
     ) -> tuple[torch.Tensor, tuple[Any, ...]]:
         """(N, channels) -> (N, width), and the next state."""
-        result = module(self._structured(channels), *state)
-        outputs, *rest = result if isinstance(result, tuple | list) else (result,)
+        outputs, *rest = self.call(module, channels, state)
         if not isinstance(outputs, torch.Tensor):
             raise TypeError(f"its module returned {type(outputs).__name__}, not a tensor")
         return outputs.reshape(channels.shape[0], -1), _successor(state, rest) if state else ()
+
+    def call(self, module: nn.Module, channels: torch.Tensor, state: tuple[Any, ...]) -> Any:
+        """All that the module returns, as a sequence."""
+        result = module(self._structured(channels), *state)
+        return result if isinstance(result, tuple | list) else (result,)
 
     @torch.no_grad()
     def fresh(self) -> "TorchNetwork":

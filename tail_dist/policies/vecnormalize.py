@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -40,8 +40,22 @@ def shared_statistics(policy: Path) -> Path | None:
     return found[0] if found else None
 
 
-def read_statistics(path: Path | None, inputs: ObservationLayout) -> Standardize | None:
-    if path is None:
+def exported_statistics(
+    network: Path, normalize: Path | Literal[False] | None, inputs: ObservationLayout
+) -> Standardize | None:
+    if normalize is None and (statistics := own_statistics(network)):
+        raise InputError(
+            f"{statistics} lies beside {network.name}, which may or may not hold these statistics "
+            "already. If it does not, name them with `normalize`. If it does, set "
+            "`normalize: false`."
+        )
+    return read_statistics(normalize, inputs)
+
+
+def read_statistics(
+    path: Path | Literal[False] | None, inputs: ObservationLayout
+) -> Standardize | None:
+    if not path:
         return None
     if not path.is_file():
         raise InputError(f"The VecNormalize file {path} does not exist.")

@@ -1,6 +1,7 @@
 """Trying the policies in the source before any target step, and finding how long episodes run."""
 
 import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
 
 from tail_dist.episodes import Episode
 from tail_dist.errors import InputError
@@ -20,6 +21,12 @@ def _time_limit(env: gym.Env) -> int | None:
             limits.append(env._max_episode_steps)
         env = env.env
     return min(limits, default=None)
+
+
+def stock_task(source: Runner) -> EnvSpec | None:
+    """The source's entry in Gymnasium's registry, if it has no arguments or wrappers of its own."""
+    spec = getattr(source._envs[0], "spec", None)
+    return spec if isinstance(spec, EnvSpec) and spec == gym.registry.get(spec.id) else None
 
 
 def find_horizon(source: Runner, limit: int | None = None) -> int:

@@ -289,7 +289,9 @@ class _Lane:
         if self.runner.actions.is_discrete:
             self._action: Any = int(action)
             return self._action
-        space = self.runner.action_space
+        space, spec = self.runner.action_space, self.runner.actions
+        if spec.whole:
+            action = np.rint(action).clip(spec.low, spec.high)
         self._action = np.array(action, dtype=space.dtype).reshape(space.shape)
         # A copy, since some environments clip their action in place.
         return self._action.copy()

@@ -44,4 +44,8 @@ def action_spec(space: gym.Space) -> ActionSpec:
     if isinstance(space, gym.spaces.Box):
         low, high = (tuple(bound.ravel().tolist()) for bound in (space.low, space.high))
         return ActionSpec(low=low, high=high, shape=space.shape, names=_names(space))
-    raise InputError(f"Actions must be Discrete or a Box, not {space}.")
+    if isinstance(space, gym.spaces.MultiDiscrete):
+        return ActionSpec.multi(space.nvec, space.start)
+    if isinstance(space, gym.spaces.MultiBinary):
+        return ActionSpec.multi(np.full(space.shape, 2))
+    raise InputError(f"Actions must be Discrete, MultiDiscrete, MultiBinary or a Box, not {space}.")

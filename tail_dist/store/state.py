@@ -25,6 +25,7 @@ from tail_dist.store.redaction import redacted, scrubbed, withheld
 FREE_TO_CHANGE = (
     "out",
     "resume",
+    "check_policy",
     "workers",
     "source_workers",
     "cluster",

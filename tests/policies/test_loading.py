@@ -14,7 +14,7 @@ import torch
 from tail_dist.episodes import ActionSpec, Field, ObservationLayout
 from tail_dist.errors import InputError
 from tail_dist.maps import ActionMap, ChannelMap, UndoMap
-from tail_dist.policies import loading
+from tail_dist.policies import formats
 from tail_dist.policies.adapted import AdaptedPolicy
 from tail_dist.policies.filters import Reorder, Standardize
 from tail_dist.policies.heads import Categorical, Gaussian
@@ -173,7 +173,7 @@ def test_bad_files_are_named(content, message):
 
 
 def test_the_size_limit_counts_unpacked_bytes(monkeypatch):
-    monkeypatch.setattr(loading, "LARGEST_FILE", 10_000)
+    monkeypatch.setattr(formats, "LARGEST_FILE", 10_000)
     with zipfile.ZipFile("policy.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("policy.pth", bytes(20_000))
     with pytest.raises(InputError, match="holds 20,000 bytes"):
@@ -246,3 +246,25 @@ def test_our_own_file_keeps_a_policy_and_refuses_a_newer_version():
     safetensors.numpy.save_file({}, path, {"tail-dist": header})
     with pytest.raises(InputError, match="version 2"):
         load_policy(path, VECTOR, TORQUE)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["p.onnx", "p.ONNX", "p.onnx.1", "p.safetensors", "p.zip", "link"])
+@pytest.mark.parametrize("kind", ["torch.export", "torchscript"])
+def test_a_program_under_a_name_for_data_is_never_opened(monkeypatch, kind, name):
+    module = torch.nn.Linear(2, 2)
+    if kind == "torchscript":
+        torch.jit.script(module).save("trusted.pt2")
+    else:
+        torch.export.save(torch.export.export(module, (torch.zeros(1, 2),)), "trusted.pt2")
+    load_policy("trusted.pt2", VECTOR, TORQUE)
+    if name == "link":
+        Path(name).symlink_to(Path("trusted.pt2").rename("p.onnx"))
+    else:
+        Path("trusted.pt2").rename(name)
+    opened = []
+    for library in (torch.export, torch.jit):
+        monkeypatch.setattr(library, "load", lambda *given, **_: opened.append(given))
+    with pytest.raises(InputError, match=f"runs no code, but it holds a {kind} program"):
+        load_policy(name, VECTOR, TORQUE)
+    assert not opened

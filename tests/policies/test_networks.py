@@ -166,7 +166,7 @@ def test_the_user_s_module_is_neither_changed_nor_followed():
     module = Normed()
     before = copy.deepcopy(module.state_dict())
     generator = torch.get_rng_state()
-    policy = load_policy(module, VECTOR, CHOICE)
+    policy = load_policy(module, VECTOR, CHOICE, outputs="logits")
     actions, _ = policy.act(CHANNELS, rng=np.random.default_rng(0))
     channels = torch.tensor(CHANNELS, requires_grad=True)
     policy.log_prob(channels, torch.tensor(actions)).sum().backward()

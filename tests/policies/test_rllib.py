@@ -126,6 +126,8 @@ CASES = {
         {},
         "numpy",
     ),
+    "parts": (PPOConfig, VECTOR, gym.spaces.MultiDiscrete([3, 2]), [], {}, "numpy"),
+    "dict": (PPOConfig, KEYED, TORQUE, [FlattenObservations], {}, "numpy"),
     "sac": (SACConfig, VECTOR, TORQUE, [], {"fcnet_activation": "relu"}, "numpy"),
     "dqn": (DQNConfig, VECTOR, CHOICE, [MeanStdFilter], {}, "numpy"),
     "layer norm": (
@@ -164,7 +166,7 @@ def test_a_checkpoint_acts_as_the_env_runner_does(case, tmp_path):
     algorithm, shown, sent = build(config(), observations, actions, connectors, **model)
     algorithm.save_to_path(tmp_path / "whole")
     givens = [tmp_path / "whole", tmp_path / "whole" / MODULE, algorithm]
-    if not connectors:
+    if connectors in ([], [FlattenObservations]):
         givens.append(shutil.copytree(givens[1], tmp_path / "module alone"))
     assert len(np.unique(sent, axis=0)) > 1
     for given in givens:

@@ -10,11 +10,12 @@ import sys
 import warnings
 import zipfile
 
+import cloudpickle
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from sb3_contrib import QRDQN, TQC, RecurrentPPO
+from sb3_contrib import ARS, QRDQN, TQC, CrossQ, MaskablePPO, RecurrentPPO
 from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
@@ -32,6 +33,9 @@ KEYED = gym.spaces.Dict([("speed", gym.spaces.Box(-5, 5, (2,))), ("angle", VECTO
 IMAGE = gym.spaces.Box(0, 255, (36, 40, 3), np.uint8)
 CHOICE = gym.spaces.Discrete(3)
 TORQUE = gym.spaces.Box(np.float32([-2, 0]), np.float32([2, 3]))
+
+PARTS = gym.spaces.MultiDiscrete([3, 2, 4])
+SWITCHES = gym.spaces.MultiBinary(3)
 
 
 class Noise(gym.Env):
@@ -70,10 +74,12 @@ def untrained(algorithm, env, **options):
     name = "MultiInputPolicy" if env.observation_space == KEYED else name
     name = "MlpLstmPolicy" if algorithm is RecurrentPPO else name
     more = {"use_sde": options.pop("use_sde")} if "use_sde" in options else {}
-    more |= {"buffer_size": 10} if algorithm in (SAC, TD3, DQN, TQC, QRDQN) else {}
+    more |= {"buffer_size": 10} if algorithm in (SAC, TD3, DQN, TQC, QRDQN, CrossQ) else {}
     options = {"net_arch": [8, 8], **options}
-    if algorithm in (PPO, A2C, RecurrentPPO):
+    if algorithm in (PPO, A2C, RecurrentPPO, MaskablePPO):
         options["ortho_init"] = False
+    if options.pop("linear", False):
+        name, options = "LinearPolicy", {}
     model = algorithm(name, env, policy_kwargs=options, seed=0, **more)
     with torch.no_grad():
         for weight in model.policy.parameters():
@@ -100,6 +106,16 @@ CASES = {
     "td3 extractor": (TD3, VECTOR, TORQUE, {"features_extractor_class": Squares}, "torch"),
     "ppo cnn": (PPO, IMAGE, CHOICE, {}, "torch"),
     "qrdqn": (QRDQN, VECTOR, CHOICE, {"n_quantiles": 5}, "torch"),
+    "crossq": (CrossQ, VECTOR, TORQUE, {}, "torch"),
+    "ars": (ARS, VECTOR, TORQUE, {}, "numpy"),
+    "ars linear": (ARS, VECTOR, TORQUE, {"linear": True}, "numpy"),
+    "ars unsquashed": (ARS, VECTOR, TORQUE, {"squash_output": False, "with_bias": False}, "numpy"),
+    "ars discrete": (ARS, VECTOR, CHOICE, {}, "numpy"),
+    "ars gelu": (ARS, VECTOR, TORQUE, {"activation_fn": nn.GELU}, "torch"),
+    "ppo parts": (PPO, VECTOR, PARTS, {}, "numpy"),
+    "ppo switches": (PPO, VECTOR, SWITCHES, {}, "numpy"),
+    "ppo parts gelu": (PPO, VECTOR, PARTS, {"activation_fn": nn.GELU}, "torch"),
+    "ppo switches gelu": (PPO, VECTOR, SWITCHES, {"activation_fn": nn.GELU}, "torch"),
 }
 
 
@@ -116,7 +132,8 @@ def test_zips_and_live_models_act_as_the_library_does(case):
         policy = pickle.loads(pickle.dumps(load_policy(given, layout, spec)))
         np.testing.assert_allclose(policy.act(channels)[0], expected, atol=1e-4)
         assert isinstance(policy.network, Mlp) == (engine == "numpy")
-        assert isinstance(policy, DifferentiablePolicy) == (algorithm not in (TD3, DQN, QRDQN))
+        has_distribution = algorithm not in (TD3, DQN, QRDQN, ARS)
+        assert isinstance(policy, DifferentiablePolicy) == has_distribution
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if case.startswith(("ppo", "sac"))])
@@ -128,7 +145,7 @@ def test_log_probabilities_and_their_gradients_are_the_library_s(case):
     policy = load_policy(model, layout, spec)
     channels = samples(observations, 200 if observations != IMAGE else 4)
     taken, _ = policy.act(channels, rng=np.random.default_rng(0))
-    if not spec.is_discrete:
+    if actions == TORQUE:
         inside = (np.abs(spec.encode(taken)) < 0.99).all(axis=1)
         channels, taken = channels[inside], taken[inside]
     assert len(taken) > 3
@@ -138,6 +155,7 @@ def test_log_probabilities_and_their_gradients_are_the_library_s(case):
     theirs, _ = model.policy.obs_to_tensor(layout.unflatten(channels))
     squashed = model.policy.squash_output
     scaled = torch.tensor(model.policy.scale_action(taken) if squashed else taken)
+    scaled = scaled.float() if actions == SWITCHES else scaled
     if observations == VECTOR:
         theirs.requires_grad_()
     if algorithm is SAC:
@@ -243,6 +261,64 @@ def test_missing_damaged_or_foreign_statistics_are_refused(tmp_path):
     file.write_bytes(file.read_bytes()[:100])
     with pytest.raises(InputError, match=r"statistics\.pkl is damaged"):
         load_policy("model.zip", *spaces(wrapper), normalize=file)
+
+
+@pytest.mark.parametrize("sign", ["dtype", "bounds", "on-policy"])
+def test_a_zip_that_shows_it_was_normalised_needs_its_statistics_or_a_word(sign):
+    space = (
+        gym.spaces.Box(-9, 9, (4,), np.float64) if sign == "dtype" else gym.spaces.Box(5, 9, (4,))
+    )
+    env = Noise(space, TORQUE)
+    algorithm, steps = (ARS, 0) if sign == "on-policy" else (SAC, 20)
+    untrained(algorithm, env).learn(steps).save("plain.zip")
+    assert load_policy("plain.zip", *spaces(env)).filters == ()
+    model = untrained(algorithm, VecNormalize(DummyVecEnv([lambda: env]))).learn(steps)
+    model.save("model.zip")
+    with pytest.raises(InputError, match="trained under VecNormalize"):
+        load_policy("model.zip", *spaces(env))
+    assert load_policy("model.zip", *spaces(env), normalize=False).filters == ()
+
+
+@pytest.mark.parametrize("actions", [CHOICE, PARTS])
+@pytest.mark.parametrize("activation", [nn.Tanh, nn.GELU])
+def test_maskable_ppo_acts_under_its_masks_or_is_refused(actions, activation):
+    def allowed(observation):
+        return [observation[0] > 0, True, observation[1] > 0] + [True, False] * 3 * (
+            actions == PARTS
+        )
+
+    env, channels = Noise(VECTOR, actions), samples(VECTOR)
+    model = untrained(MaskablePPO, env, activation_fn=activation)
+    model.save("model.zip")
+    masks = np.array([allowed(row) for row in channels])
+    masked, _ = model.predict(channels, deterministic=True, action_masks=masks)
+    free, _ = model.predict(channels, deterministic=True)
+    assert (masked != free).any()
+    for given in ("model.zip", model):
+        with pytest.raises(InputError, match="Set `masks`"):
+            load_policy(given, *spaces(env))
+        for setting, expected in ((allowed, masked), (False, free)):
+            policy = load_policy(given, *spaces(env), masks=setting)
+            np.testing.assert_array_equal(policy.act(channels)[0], expected)
+
+
+class OnCard(torch.Tensor):
+    """Stands in for a CUDA tensor, which only `cpu()` makes fit for a machine with no GPU."""
+
+    def cpu(self):
+        return self.as_subclass(torch.Tensor)
+
+
+def test_no_tensor_of_a_live_model_stays_on_its_device():
+    env = Noise(VECTOR, TORQUE)
+    model = RecurrentPPO("MlpLstmPolicy", env, n_steps=8, batch_size=8, n_epochs=1).learn(8)
+    distribution = model.policy.action_dist.distribution
+    for owner in (vars(distribution), *model.policy.optimizer.state.values()):
+        for name, value in owner.items():
+            if isinstance(value, torch.Tensor):
+                owner[name] = value.detach().as_subclass(OnCard)
+    assert b"OnCard" in cloudpickle.dumps(model.policy)
+    assert b"OnCard" not in cloudpickle.dumps(load_policy(model, *spaces(env)))
 
 
 def test_a_neighbour_s_statistics_are_left_alone():

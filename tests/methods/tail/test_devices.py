@@ -27,7 +27,7 @@ def frozen_script():
     with warnings.catch_warnings(action="ignore"):
         script = torch.jit.freeze(torch.jit.script(network.eval()))
     source = problem_of([], []).source
-    return network, load_policy(script, source.observations, source.actions)
+    return network, load_policy(script, source.observations, source.actions, outputs="logits")
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
