@@ -2,7 +2,6 @@
 
 import sys
 import warnings
-from importlib.metadata import version
 from typing import Annotated
 
 import typer
@@ -17,6 +16,7 @@ from tail_dist.cli.sweep import sweep
 from tail_dist.cli.tracking import sync, ui
 from tail_dist.cli.train_source import train_source
 from tail_dist.errors import InputError, TailDistError, naming_a_full_disk
+from tail_dist.store.version import VERSION
 
 app = typer.Typer(
     help="Repair a frozen RL policy whose observations have changed.",
@@ -44,7 +44,7 @@ for command in (
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        typer.echo(version("tail-dist"))
+        typer.echo(VERSION)
         raise typer.Exit
 
 

@@ -17,6 +17,8 @@ from tail_dist.errors import InputError, TailDistError
 
 Resources = Mapping[str, float]
 WAIT_SECONDS = 600
+MOST_NODES = 100
+"""Of each kind, counted where an autoscaler has no limit."""
 LEAST = 0.001
 """The smallest amount of a resource that we ask for."""
 
@@ -80,10 +82,7 @@ def place(
     """What each actor reserves, when `runs` runs are to share the cluster."""
     nodes = _possible_nodes(most=runs * (workers + 1))
     threads = threads or learner_threads(settings)
-    gpus = settings.learner_gpus
-    if gpus is None:
-        has_gpu = any(node.get("GPU") for node in nodes)
-        gpus = 1 / math.ceil(runs / sum(node.get("GPU", 0) for node in nodes)) if has_gpu else 0
+    gpus = _given(settings.learner_gpus, _gpu_share(runs, nodes))
 
     def asking(worker_cpus: float, learner_cpus: float) -> Placement:
         return Placement(
@@ -98,8 +97,7 @@ def place(
     if not _fit(placement.bundles * runs, nodes):
         # The learner and the workers take turns, so they can share cores. Half of the cluster
         # stays free, for replacements to go to when a node is lost.
-        cpus = sum(node.get("CPU", 0) for node in nodes)
-        share = _rounded_down(min(cpus / (2 * runs * (workers + 1)), 1))
+        share = _rounded_down(min(_total("CPU", nodes) / (2 * runs * (workers + 1)), 1))
         placement = asking(share, share)
     if settings.wait_seconds is None and not _fit(placement.bundles, nodes):
         raise InputError(
@@ -108,6 +106,16 @@ def place(
             "for nodes that are still to join."
         )
     return placement
+
+
+def place_trial(settings: ClusterSettings, workers: int, concurrent: int | None) -> Placement:
+    """The GPUs are shared out among as many trials as the cores can hold, unless that is given."""
+    if concurrent is None and settings.learner_gpus is None:
+        nodes = _possible_nodes(most=MOST_NODES)
+        cpus = _given(settings.learner_cpus, 1) + workers * _given(settings.worker_cpus, 1)
+        runs = max(int(_total("CPU", nodes) / max(cpus, LEAST)), 1)
+        settings = replace(settings, learner_gpus=_gpu_share(runs, nodes))
+    return place(settings, workers, concurrent or 1, threads=1)
 
 
 def place_on_own_node(settings: ClusterSettings) -> Resources:
@@ -131,6 +139,15 @@ def _possible_nodes(most: int) -> list[Resources]:
         count = most if group.max_count < 0 else min(group.max_count, most)
         allowed += [dict(group.resources)] * count
     return allowed if len(allowed) > len(present) else present
+
+
+def _total(resource: str, nodes: Sequence[Resources]) -> float:
+    return sum(node.get(resource, 0) for node in nodes)
+
+
+def _gpu_share(runs: int, nodes: Sequence[Resources]) -> float:
+    gpus = _total("GPU", nodes)
+    return max(1 / math.ceil(runs / gpus), LEAST) if gpus else 0
 
 
 def _fit(bundles: Sequence[Resources], nodes: Sequence[Resources]) -> bool:

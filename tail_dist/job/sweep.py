@@ -15,12 +15,13 @@ from tail_dist.job.adaptation import warn_untracked
 from tail_dist.job.outputs import write_figures
 from tail_dist.job.policy_check import check_policies, refuse_fatal
 from tail_dist.report.progress import Progress
-from tail_dist.report.sweep_summary import TrialRecord, summary_csv
+from tail_dist.report.sweep_summary import TrialRecord, summary_csv, summary_metrics
 from tail_dist.report.tracking import tracked
 from tail_dist.rollout.runner import Role, Runner
 from tail_dist.stopping import stop_file, stopped_by_signals
 from tail_dist.store.folder import (
     CONFIG,
+    METRICS,
     STATE,
     SUMMARY,
     TRIAL,
@@ -30,8 +31,10 @@ from tail_dist.store.folder import (
     read_stored,
 )
 from tail_dist.store.locations import joined, run_location
+from tail_dist.store.metrics import MetricsLog, read_rows
 from tail_dist.store.redaction import redacted, withheld
 from tail_dist.store.state import check_free, differences, parameters_of, running
+from tail_dist.store.version import COMMIT_VARIABLE, commit
 from tail_dist.yaml_text import to_yaml
 
 
@@ -119,7 +122,7 @@ def _run_trials(sweep: Sweep, folder: RunFolder, progress: Progress) -> None:
             folder.location,
             folder.path,
             Parcel(None),
-            variables_in(sweep.as_data()),
+            variables_in(sweep.as_data()) | {COMMIT_VARIABLE: commit()},
             first.progress,
             stop_file(),
         )
@@ -171,6 +174,9 @@ def _summarise(sweep: Sweep, folder: RunFolder, metric: str) -> list[TrialRecord
         ],
     )
     folder.write(SUMMARY, summary_csv(trials))
+    # MLflow shows a metric's highest step, so a sweep that is resumed logs at the next.
+    step = len(read_rows(folder.path / METRICS)[0])
+    MetricsLog(folder.path / METRICS).add(step, summary_metrics(trials, metric))
     listed = [key for key, axis in axes.items() if axis.listed and key != "seed"]
     drawn = [key for key, axis in axes.items() if not axis.listed and key != "seed"]
     write_figures(

@@ -16,13 +16,13 @@ from typing import Any
 
 from tail_dist.cluster.embedded import environment_with
 from tail_dist.cluster.parcels import Parcel
-from tail_dist.cluster.placement import LEAST, Resources, place, place_on_own_node
+from tail_dist.cluster.placement import LEAST, Resources, place, place_on_own_node, place_trial
 from tail_dist.cluster.tuning import Report
 from tail_dist.config import Config
 from tail_dist.config.sweep import Sweep
 from tail_dist.errors import InputError, TailDistError
 from tail_dist.job.adaptation import adapt_in
-from tail_dist.report.sweep_summary import TrialRecord, short_names
+from tail_dist.report.sweep_summary import TrialRecord, short_names, title
 from tail_dist.stopping import StopFile, stopped_with
 from tail_dist.store.folder import RESULT, STATE, TRIAL, TRIALS, RunFolder, locked
 from tail_dist.store.redaction import scrubbed
@@ -42,7 +42,7 @@ class TrialRunner:
     surroundings: Parcel
     """The driver's search path and working folder."""
     variables: Mapping[str, str]
-    """The driver's environment variables that the config refers to."""
+    """The driver's environment variables that the config refers to, and its commit."""
     show_progress: bool
     driver: StopFile | None
 
@@ -83,7 +83,7 @@ class TrialRunner:
         if self.show_progress:
             path = self._folder(values).path
             outcome = TrialRecord.read(path).outcome if (path / TRIAL).exists() else "error"
-            print(f"{path.name}: {outcome}", file=sys.stderr)
+            print(f"{title(values)}: {outcome}", file=sys.stderr)
 
     def await_stopping(self) -> None:
         """A trial holds its folder until it has closed its target and saved its steps."""
@@ -108,8 +108,7 @@ class TrialRunner:
         config = self.sweep.config(values)
         cluster = config.cluster_settings
         if config.workers:
-            runs = self.sweep.settings.concurrent or 1
-            placement = place(cluster, config.workers, runs, threads=1)
+            placement = place_trial(cluster, config.workers, self.sweep.settings.concurrent)
             cluster = replace(
                 cluster,
                 worker_cpus=placement.worker["CPU"],

@@ -21,7 +21,8 @@ from mlflow.exceptions import MlflowException
 
 from tail_dist.episodes.stored import to_json
 from tail_dist.report.mlflow_model import save_model
-from tail_dist.store.folder import MAP, METRICS, RESULT, RESULTS, STATE, TRIALS, read_stored
+from tail_dist.report.sweep_summary import title
+from tail_dist.store.folder import MAP, METRICS, RESULT, RESULTS, STATE, TRIAL, TRIALS, read_stored
 from tail_dist.store.metrics import read_rows
 from tail_dist.store.public import public_content, public_state
 from tail_dist.store.redaction import scrubbed
@@ -31,6 +32,7 @@ PASS_SECONDS = 2
 LONGEST_VALUE = 6000
 GONE = ("INVALID_PARAMETER_VALUE", "INVALID_STATE", "RESOURCE_DOES_NOT_EXIST")
 ID, COPIED = "tail_dist.id", "tail_dist.copied"
+CODE_TAGS = {"version": "tail_dist.version", "commit": "mlflow.source.git.commit"}
 
 
 class Copier:
@@ -104,12 +106,13 @@ class _RunCopy:
         self._copied = run.data.tags.get(COPIED)
         self._metrics_sent = 0
         parameters = {_name(key): _text(value) for key, value in state["parameters"].items()}
-        held = run.data.params
+        held, code = run.data.params, state.get("code", {})
         # MLflow never changes a parameter, so what a resume changed becomes a tag.
         client.log_batch(
             self.id,
             params=[Param(key, value) for key, value in parameters.items() if key not in held],
-            tags=[
+            tags=[RunTag(CODE_TAGS[name], value) for name, value in code.items()]
+            + [
                 RunTag(f"resumed_with.{key}", value)
                 for key, value in parameters.items()
                 if held.get(key, value) != value
@@ -146,6 +149,8 @@ class _RunCopy:
         if parent is not None:
             tags["mlflow.parentRunId"] = parent.id
         name = state["location"].partition("?")[0].rstrip("/").rpartition("/")[2]
+        if trial := read_stored(self._folder / TRIAL):
+            name = title(trial["values"])
         return self._client.create_run(experiment, int(1000 * state["started"]), tags, name)
 
     def _copy_metrics(self) -> None:

@@ -13,10 +13,13 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from tail_dist.methods.problem import Verdict
 from tail_dist.report.summary import number
 from tail_dist.store.folder import METRICS, RESULT, STATE, TRIAL, read_stored
 from tail_dist.store.metrics import read_curves
 from tail_dist.store.state import Status
+
+STATISTICS = ("mean", "median", "min", "max")
 
 
 @dataclass(frozen=True)
@@ -58,13 +61,34 @@ def grouped(
 ) -> dict[tuple[str, ...], list[TrialRecord]]:
     """The trials by their values of `keys`, as text, in order of first appearance."""
     groups: dict[tuple[str, ...], list[TrialRecord]] = {}
+    labels = {key: _labels([trial.values[key] for trial in trials]) for key in keys}
     for trial in trials:
-        groups.setdefault(tuple(label(trial.values[key]) for key in keys), []).append(trial)
+        groups.setdefault(tuple(labels[key][repr(trial.values[key])] for key in keys), []).append(
+            trial
+        )
     return groups
 
 
 def label(value: Any) -> str:
+    """Short enough for an axis: [{kind: gap}, {kind: imu, axis: x}] is `gap + imu(x)`."""
+    if isinstance(value, Mapping) and "kind" in value:
+        arguments = ", ".join(label(each) for key, each in value.items() if key != "kind")
+        return f"{value['kind']}({arguments})" if arguments else str(value["kind"])
+    if isinstance(value, list) and all(isinstance(each, Mapping) for each in value):
+        return " + ".join(map(label, value)) or "none"
     return f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+def _labels(values: Sequence[Any]) -> dict[str, str]:
+    """By each value's repr. Values that would share a label are spelled out."""
+    short = {repr(value): label(value) for value in values}
+    counts = Counter(short.values())
+    return {full: text if counts[text] == 1 else full for full, text in short.items()}
+
+
+def title(values: Mapping[str, Any]) -> str:
+    names = short_names(list(values))
+    return ", ".join(f"{names[key]}={label(value)}" for key, value in values.items())
 
 
 def finals(trials: Sequence[TrialRecord], metric: str) -> np.ndarray:
@@ -72,6 +96,17 @@ def finals(trials: Sequence[TrialRecord], metric: str) -> np.ndarray:
     ended = [trial for trial in trials if trial.outcome not in ("stopped", "error")]
     values = np.array([trial.final.get(metric, np.nan) for trial in ended])
     return values[np.isfinite(values)]
+
+
+def summary_metrics(trials: Sequence[TrialRecord], metric: str) -> dict[str, float]:
+    """A sweep in a few numbers, under names that all sweeps share."""
+    outcomes = Counter(trial.outcome for trial in trials)
+    values = {"trials": float(len(trials))}
+    values |= {f"trials/{outcome}": outcomes[outcome] for outcome in (*Verdict, "stopped", "error")}
+    for name in dict.fromkeys((metric, "success", "recovery", "undo_error", "target_steps")):
+        if len(found := finals(trials, name)):
+            values |= {f"{name}/{how}": getattr(np, how)(found) for how in STATISTICS}
+    return values
 
 
 def summary_csv(trials: Sequence[TrialRecord]) -> str:

@@ -21,6 +21,7 @@ from tail_dist.store.folder import (
 )
 from tail_dist.store.locations import JOB_FOLDER
 from tail_dist.store.redaction import redacted, scrubbed, withheld
+from tail_dist.store.version import VERSION, commit
 
 FREE_TO_CHANGE = (
     "out",
@@ -134,6 +135,7 @@ def running(
         "experiment": experiment,
         "started": earlier["started"],
         "parameters": parameters,
+        "code": {"version": VERSION, "commit": commit()},
     }
     folder.write(STATE, state | {"status": Status.RUNNING})
     try:

@@ -11,12 +11,13 @@ import numpy as np
 import pytest
 import ray
 
-from tail_dist.cluster.placement import place
+from tail_dist.cluster.placement import place, place_trial
 from tail_dist.cluster.rollouts import RolloutActors
 from tail_dist.cluster.settings import ClusterSettings
 from tail_dist.cluster.sources import SourceActors
 from tail_dist.errors import InputError, TailDistError
 from tail_dist.job.engines import ray_engine
+from tail_dist.methods.problem import Outcome, Problem
 from tail_dist.policies.loading import load_policy
 from tail_dist.rollout.domains import LiveDomain
 from tail_dist.rollout.pools import LocalPool
@@ -140,6 +141,31 @@ def test_waiting_for_resources_ends_with_a_message(tmp_path):
 def test_more_workers_than_cores_share_them():
     placement = place(ClusterSettings(), workers=500)
     assert 0 < sum(each["CPU"] for each in placement.bundles) <= ray.cluster_resources()["CPU"]
+
+
+@pytest.mark.parametrize(
+    ("gpus", "settings", "concurrent", "at_once"),
+    [(1, {}, None, 32), (4, {}, None, 32), (1, {}, 3, 3), (1, {"learner_gpus": 0.5}, None, 2)],
+)
+def test_a_sweeps_trials_share_the_gpus(gpus, settings, concurrent, at_once, monkeypatch):
+    nodes = [{"CPU": 64, "GPU": gpus}]
+    monkeypatch.setattr("tail_dist.cluster.placement._possible_nodes", lambda most: nodes)
+    placement = place_trial(ClusterSettings(**settings), 1, concurrent)
+    assert int(1 / placement.learner["GPU"]) * gpus == at_once
+
+
+def test_the_learner_works_on_while_the_target_collects(tmp_path):
+    robot = Robot(tmp_path / "robot")
+
+    def method(problem):
+        first, second = (problem.target.submit(walks(count)) for count in (1, 2))
+        wait_until(lambda: robot.steps)
+        lengths = [len(problem.target.collect(walks(3))), len(second()), len(first())]
+        return Outcome(None, None, reasons=lengths)
+
+    with ray_engine({"target": (robot, Role.TARGET)}, ClusterSettings(), 1, None) as engine:
+        target = LiveDomain(engine.pool("target"))
+        assert engine.learn(method, lambda: Problem([], target, target, 9)).reasons == [3, 2, 1]
 
 
 def test_nodes_that_an_autoscaler_may_add_count():

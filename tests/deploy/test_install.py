@@ -27,4 +27,7 @@ def test_an_installed_copy_runs_the_demo(way, tmp_path):
         return subprocess.check_output(command, env=environment, text=True)
 
     assert str(site) in output(sys.executable, "-c", "import tail_dist; print(tail_dist)")
+    code = "from tail_dist.store.version import commit; print(commit())"
+    head = output("git", "-C", ROOT, "rev-parse", "HEAD").strip()
+    assert output(sys.executable, "-c", code).startswith(head)
     assert "Verdict: restored" in output(site / "bin/tail-dist", "demo")

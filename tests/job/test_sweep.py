@@ -14,6 +14,7 @@ from mlflow import MlflowClient
 from tail_dist.config.sweep import read_sweep
 from tail_dist.errors import InputError
 from tail_dist.job.sweep import run_sweep
+from tail_dist.store.version import VERSION
 from tests.robots import TURNED, Robot, is_gone, stored_episodes, wait_until, write_config
 
 
@@ -28,7 +29,8 @@ def tracked_runs():
     return client, parent, children
 
 
-def test_a_killed_sweep_resumes_with_one_child_for_each_trial(ray_cluster, tmp_path):
+def test_a_killed_sweep_resumes_with_one_child_for_each_trial(ray_cluster, tmp_path, monkeypatch):
+    monkeypatch.setenv("TAIL_DIST_COMMIT", "c0ffee")
     sweep = {"parameters": {"method": ["auto", "tail"], "seed": [0, 1]}, "concurrent": 1}
     # No trial takes more than its cap, so this pause comes after the first has finished.
     robot = Robot(tmp_path / "diary", "pause", at_step=1050)
@@ -54,6 +56,13 @@ def test_a_killed_sweep_resumes_with_one_child_for_each_trial(ray_cluster, tmp_p
     assert all(
         {"success", "target_return", "target_steps"} <= set(r.data.metrics) for r in children
     )
+    assert {
+        (run.data.tags["tail_dist.version"], run.data.tags["mlflow.source.git.commit"])
+        for run in (parent, *children)
+    } == {(VERSION, "c0ffee")}
+    taken = [run.data.metrics["target_steps"] for run in children]
+    assert parent.data.metrics["target_steps/mean"] == pytest.approx(sum(taken) / 4)
+    assert parent.data.metrics["trials"] == 4
     artifacts = {each.path for each in client.list_artifacts(parent.info.run_id, "figures")}
     assert artifacts == {"figures/heat_map.png", "figures/curves.png"}
     with Path(
@@ -69,6 +78,8 @@ def test_a_killed_sweep_resumes_with_one_child_for_each_trial(ray_cluster, tmp_p
     )
     assert [trial.name for trial in more.trials] == ["method=auto,seed=0", "method=auto,seed=2"]
     assert robot.steps - steps == more.trials[1].final["target_steps"]
+    summary = tracked_runs()[1].data.metrics
+    assert (summary["trials"], summary["trials/restored"], summary["success/min"]) == (2, 2, 1)
 
     with pytest.raises(InputError, match="another target_steps"):
         run_sweep(read_sweep(file, ["target_steps=900"]))
