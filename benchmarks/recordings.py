@@ -1,6 +1,6 @@
-"""How time and memory grow from a log of 100,000 steps to one of a million.
+"""How time and memory grow with ten times as long a log.
 
-    python -m benchmarks.recordings [csv parquet npz minari adapt]
+    python -m benchmarks.recordings [csv parquet …] [--against CHECKOUT]
 
 Each measurement runs in a fresh process. Time is CPU time, and memory is the growth of the peak
 resident set, both counted from after the imports, so that no fixed cost flatters the ratio.
@@ -11,17 +11,23 @@ import importlib
 import multiprocessing
 import re
 import resource
+import subprocess
+import sys
 import tempfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+import h5py
 import numpy as np
+import pandas as pd
+from rosbags import rosbag1, rosbag2
+from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 import tail_dist
 from tail_dist.episodes import ActionSpec, Episode, ObservationLayout
 from tail_dist.episodes.recordings import Recording, read_recording, write_recording
 
-SUFFIXES = {"csv": ".csv", "parquet": ".parquet", "npz": ".npz", "minari": ""}
 SIZES = (100_000, 1_000_000)
 CHANNELS, ACTIONS, EPISODE_STEPS = 17, 6, 500
 SPEC = ActionSpec(low=(-1.0,) * ACTIONS, high=(1.0,) * ACTIONS)
@@ -40,6 +46,78 @@ def simulate(steps: int, seed: int) -> Recording:
         states[:, step + 1] += np.tanh(states[:, step] @ coupling) + actions[:, step] @ gain
     episodes = [Episode(*arrays, truncated=True) for arrays in zip(states, actions, strict=True)]
     return Recording(episodes, ObservationLayout.vector(CHANNELS), SPEC)
+
+
+def own(suffix: str, path: Path, log: Recording) -> Path:
+    write_recording(path.with_suffix(suffix), log)
+    return path.with_suffix(suffix)
+
+
+def rows_of(log: Recording) -> tuple[np.ndarray, np.ndarray]:
+    """The observations and the actions, as one long run."""
+    seen = np.concatenate([episode.observations[:-1] for episode in log.episodes])
+    return seen, np.concatenate([episode.actions for episode in log.episodes])
+
+
+def streams(path: Path, log: Recording) -> Path:
+    """Two CSV files with a list in each cell, the observations' at twice the rate."""
+    path.mkdir()
+    seen, sent = rows_of(log)
+    for name, values, rate in (("obs", seen.repeat(2, axis=0), 100), ("action", sent, 50)):
+        columns = {"time": np.arange(len(values)) / rate, name: values.round(6).tolist()}
+        pd.DataFrame(columns).to_csv(path / f"{name}.csv", index=False)
+    return path
+
+
+def d4rl(path: Path, log: Recording) -> Path:
+    with h5py.File(path.with_suffix(".hdf5"), "w") as file:
+        file["observations"], file["actions"] = rows_of(log)
+        file["timeouts"] = np.arange(1, log.steps + 1) % EPISODE_STEPS == 0
+    return path.with_suffix(".hdf5")
+
+
+def robomimic(path: Path, log: Recording) -> Path:
+    with h5py.File(path.with_suffix(".hdf5"), "w") as file:
+        for number, episode in enumerate(log.episodes):
+            demo = file.create_group(f"data/demo_{number}")
+            demo["actions"] = episode.actions
+            demo["obs/all"], demo["next_obs/all"] = (
+                episode.observations[:-1],
+                episode.observations[1:],
+            )
+    return path.with_suffix(".hdf5")
+
+
+def bag(kind: str, path: Path, log: Recording) -> Path:
+    """Two topics, the observations' at twice the rate."""
+    store = get_typestore(Stores.EMPTY)
+    store.register(get_types_from_msg("float64[] data", name := "own/msg/Values"))
+    if kind == "ros1":
+        writer, serialize = rosbag1.Writer(path := path.with_suffix(".bag")), store.serialize_ros1
+    else:
+        writer = rosbag2.Writer(path, version=9, storage_plugin=rosbag2.StoragePlugin[kind.upper()])
+        serialize = store.serialize_cdr
+    with writer:
+        obs, action = (
+            writer.add_connection(each, name, typestore=store) for each in ("/obs", "/action")
+        )
+        for step, (seen, sent) in enumerate(zip(*rows_of(log), strict=True)):
+            for topic, delay, values in ((obs, 0, seen), (action, 1, sent), (obs, 10, seen)):
+                message = serialize(store.types[name](values), name)
+                writer.write(topic, (20 * step + delay) * 10**6, message)
+    return path
+
+
+WRITERS = {
+    **{name: partial(own, f".{name}") for name in ("csv", "parquet", "npz")},
+    "minari": partial(own, ""),
+    "d4rl": d4rl,
+    "robomimic": robomimic,
+    "streams": streams,
+    **{kind: partial(bag, kind) for kind in ("ros1", "sqlite3", "mcap")},
+}
+SHORTER = ("streams", "ros1", "sqlite3", "mcap")
+"""These have three rows or messages a step, and a fifth of the steps."""
 
 
 def resident_megabytes(key: str) -> float:
@@ -94,13 +172,29 @@ def print_row(name: str, short: np.ndarray, long: np.ndarray) -> None:
     )
 
 
-def reading_costs(folder: Path, suffix: str, repeats: int) -> np.ndarray:
+def reading_costs(folder: Path, case: str, repeats: int) -> np.ndarray:
     """(sizes, 3), as from `usage`."""
-    small, *paths = (folder / f"log-{at}{suffix}" for at in range(3))
-    for path, steps in zip([small, *paths], (EPISODE_STEPS, *SIZES), strict=True):
-        write_recording(path, simulate(steps, seed=0))
+    sizes = EPISODE_STEPS, *(steps // 5 if case in SHORTER else steps for steps in SIZES)
+    small, *paths = (WRITERS[case](folder / f"log-{n}", simulate(n, seed=0)) for n in sizes)
     costs = [[in_fresh_process(measure_reading, p, small) for p in paths] for _ in range(repeats)]
     return np.median(costs, axis=0)
+
+
+def csv_speed_up(folder: Path, checkout: Path, repeats: int) -> str:
+    """The CPU time of another checkout over this one's, for the long CSV in `folder`."""
+    code = (
+        "import sys, time; from tail_dist.episodes.recordings import read_recording as read;"
+        "read(sys.argv[1]); start = time.process_time(); read(sys.argv[2]);"
+        "print(time.process_time() - start)"
+    )
+    logs = [folder / f"log-{steps}.csv" for steps in (EPISODE_STEPS, SIZES[-1])]
+    roots = checkout, Path(__file__).parents[1]
+    command = [sys.executable, "-c", code, *logs]
+    runs = [
+        [float(subprocess.check_output(command, cwd=at)) for at in roots] for _ in range(repeats)
+    ]
+    theirs, ours = np.median(runs, axis=0)
+    return f"A million CSV rows: {theirs:.1f} s there, {ours:.1f} s here, {theirs / ours:.1f}×"
 
 
 def adapting_costs(folder: Path) -> np.ndarray:
@@ -121,22 +215,25 @@ def adapting_costs(folder: Path) -> np.ndarray:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    cases = [*SUFFIXES, "adapt"]
+    cases = [*WRITERS, "adapt"]
     parser.add_argument("cases", nargs="*", default=cases, help=f"any of {', '.join(cases)}")
     parser.add_argument("--repeats", type=int, default=3, help="of each reading, for a median")
+    parser.add_argument("--against", type=Path, help="a checkout to compare the CSV reader with")
     options = parser.parse_args()
     if not set(options.cases) <= set(cases):
         parser.error(f"the cases are {', '.join(cases)}")
 
-    print("| | 100,000 steps | a million | time | user time | 100,000 steps | a million | memory |")
+    print("| | short | long | time | user time | short | long | memory |")
     print("| --- " * 8 + "|")
     for case in options.cases:
         with tempfile.TemporaryDirectory() as folder:
             if case == "adapt":
                 print_row("adapting from two Parquet logs", *adapting_costs(Path(folder)))
             else:
-                costs = reading_costs(Path(folder), SUFFIXES[case], options.repeats)
+                costs = reading_costs(Path(folder), case, options.repeats)
                 print_row(f"reading {case}", *costs)
+            if case == "csv" and options.against:
+                print(csv_speed_up(Path(folder), options.against, options.repeats))
 
 
 if __name__ == "__main__":

@@ -78,6 +78,12 @@ def test_a_column_that_is_no_clock_cuts_nothing(time):
         read(time=time)
 
 
+@pytest.mark.parametrize("cell", ["Total", "inf"])
+def test_a_row_with_no_time_is_named(cell):
+    with pytest.raises(InputError, match=f"row 17, column 'time' holds '{cell}'"):
+        read(time=[*RUN, cell])
+
+
 def test_rows_out_of_order_are_not_read_as_they_stand():
     with pytest.raises(InputError, match="row 4, the steps go back"):
         read(step=[0, 3, 2, 1])

@@ -37,6 +37,12 @@ class Rows:
         ends = (np.flatnonzero(self.is_last) + 1).tolist()
         return list(map(slice, [0, *ends], ends))
 
+    @property
+    def steps(self) -> np.ndarray:
+        """Each one's place in its episode."""
+        counts = np.arange(len(self.order))
+        return counts - np.maximum.accumulate(counts * np.roll(self.is_last, 1))
+
     def waits(self, values: np.ndarray) -> np.ndarray:
         """From each row to the next of its episode, and NaN between episodes."""
         return np.where(self.is_last[:-1], np.nan, np.diff(values[self.order].astype(float)))
@@ -92,13 +98,20 @@ def _times(table: Table, is_needed: bool) -> np.ndarray | None:
     if (at := table.selection.others.get("time")) is None:
         return None
     header, values = table.selection.headers[at], table.columns[at]
-    if table.width(at) != 1:
+    if table.width(at) != 1 or table.rows < 2:
         return None
-    times, unit = clock.read_times(values.reshape(table.rows), header)
+    times, unit = clock.read_times(values := values.reshape(table.rows), header)
+    untimed = np.flatnonzero(np.isnan(times))
+    if is_needed and untimed.size:
+        # A final observation may have no time, as it has no action.
+        untimed = untimed[~np.isnan(table.stacked(table.selection.actions)[untimed]).all(axis=1)]
+        if untimed.size:
+            raise InputError(
+                f"In {table.row_name(untimed[0])}, column {header!r} holds "
+                f"{str(values[untimed[0]])!r}. {clock.FORMS}"
+            )
     waits = np.diff(times)
     waits = waits[np.isfinite(waits)]
-    if table.rows < 2:
-        return None
     # A logger may round its times, but then something else must tell the episodes apart.
     stalls = (waits <= 0) if is_needed else (waits < 0)
     if waits.size and stalls.mean() < 0.4 and (waits > 0).any():
@@ -106,10 +119,6 @@ def _times(table: Table, is_needed: bool) -> np.ndarray | None:
     runs_backwards = waits.size > 2 and (waits < 0).mean() > 0.9
     if not (is_needed or (runs_backwards and "step" not in table.selection.others)):
         return None
-    if not waits.size:
-        raise InputError(
-            f"In {table.row_name(0)}, column {header!r} holds {str(values[0])!r}. {clock.FORMS}"
-        )
     raise InputError(
         f"Its column {header!r} does not rise from row to row. Sort the rows by time, or name "
         "the columns that order them under `columns.episode` and `columns.step`."
@@ -130,6 +139,8 @@ def _sorted(codes: np.ndarray, *keys: np.ndarray) -> Rows:
 
 
 def _by_labels(table: Table, labels: np.ndarray | None) -> Rows:
+    if labels is None:
+        return Rows(order := np.arange(table.rows), order == table.rows - 1)
     rows = _sorted(_codes(table, labels))
     apart = rows.waits(np.arange(table.rows)) > 1
     _refuse(table, rows, apart, "with other episodes between them. Add a column 'step'")

@@ -19,11 +19,13 @@ FORMS = "A time is a number, or has the form 2024-05-31 14:00:00.020."
 def read_times(values: np.ndarray, header: str) -> tuple[np.ndarray, float | None]:
     """(rows,) numbers, with NaN for what is no time, and their unit in seconds if it is told."""
     if values.dtype.kind in "biuf":
-        return values.astype(np.float64), unit_of(header)
+        return np.where(np.isfinite(values), values.astype(np.float64), np.nan), unit_of(header)
     import pandas as pd
 
     stamps = pd.Series(values)
     if values.dtype.kind not in "mM":
+        if (numbers := pd.to_numeric(stamps, errors="coerce")).notna().mean() > 0.5:
+            return read_times(numbers.to_numpy(dtype=np.float64, na_value=np.nan), header)
         stamps = stamps.astype(str).str.replace(",", ".")  # As the logging module writes them.
         stamps = stamps.str.replace(r"^(?=\d\d:\d\d:\d\d)", "2000-01-01 ", regex=True)
     if values.dtype.kind != "m":

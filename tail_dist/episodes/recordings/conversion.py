@@ -13,6 +13,7 @@ from tail_dist.episodes.recordings.recording import (
     as_actions,
     guess_action_spec,
     known_rewards,
+    unbounded_box,
 )
 from tail_dist.episodes.recordings.table import FLAGS, Table
 from tail_dist.episodes.spaces import ObservationLayout
@@ -44,7 +45,8 @@ def to_recording(table: Table) -> Recording:
         )
 
     observations, names = _channels(table, "observations", logged, rows)
-    spec = guess_action_spec(actions[~rows.is_last])
+    size = actions.shape[1]
+    spec = guess_action_spec(actions[~rows.is_last]) if size == 1 else unbounded_box(size)
     episodes = [
         Episode(
             observations[span],
@@ -83,8 +85,6 @@ def _channels(
     headers = dict(
         zip(positions, given or [selection.headers[at] for at in positions], strict=True)
     )
-    counts = np.arange(len(logged))
-    steps = counts - np.maximum.accumulate(counts * np.roll(rows.is_last, 1))
     blocks, names, start = [], [], 0
     for term, found in selection.parts[role]:
         columns = [
@@ -93,7 +93,7 @@ def _channels(
             for item in range(table.width(at))
         ]
         block = logged[:, start : (start := start + len(columns))]
-        blocks.append(block if term.is_plain else term.values(block, steps))
+        blocks.append(block if term.is_plain else term.values(block, rows.steps))
         names += term.names(columns, blocks[-1].shape[1])
     is_plain = all(term.is_plain for term, _ in selection.parts[role])
     return logged if is_plain else np.hstack(blocks), tuple(names)

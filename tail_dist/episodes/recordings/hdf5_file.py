@@ -157,13 +157,12 @@ def _episodes_table(file: h5py.File, names: list[str], settings: ColumnSettings)
         raise InputError("It has no steps.")
 
     selection = parts[0][1].selection.without("episode")
+    lengths, owners = [part.rows for _, part in parts], [name for name, _ in parts]
     columns = {
         at: np.concatenate([part.columns[at] for _, part in parts]) for at in selection.positions
     }
-    lengths = [part.rows for _, part in parts]
     labels, starts = np.repeat(np.arange(len(parts)), lengths), np.cumsum([0, *lengths])
     columns[len(selection.headers)] = labels
-    owners = [name for name, _ in parts]
     return Table(
         selection.with_role("episode", "episode"),
         columns,

@@ -47,10 +47,12 @@ class Table:
         return self.columns[position].reshape(self.rows)
 
     def stacked(self, positions: Sequence[int]) -> np.ndarray:
-        """(rows, channels)"""
+        """(rows, channels), which may be the column itself."""
         parts = [self.columns[at].reshape(self.rows, -1) for at in positions]
         width = sum(part.shape[1] for part in parts)
         check_size(self.rows, width)
+        if len(parts) == 1:
+            return np.ascontiguousarray(parts[0], dtype=np.float64)
         stacked = np.empty((self.rows, width))
         # In blocks that fit the cache: at once, each column would sweep the whole of the result.
         for start in range(0, self.rows if parts else 0, BLOCK_ROWS):
