@@ -71,6 +71,22 @@ def test_what_loads_as_it_is_gets_no_columns(name, run):
     assert recording.steps == 20
 
 
+def test_a_group_s_arrays_are_drafted_for_the_user_to_order(run):
+    with pytest.importorskip("h5py").File("log.h5", "w") as file:
+        for name in ("actions", "obs/q", "obs/last_action", "next_obs/q"):
+            file[f"data/demo_0/{name}"] = np.ones((5, 2))
+    text, recording = drafted(run, "log.h5")
+    assert text.index('column: "obs/last_action"') < text.index('column: "obs/q"')
+    assert recording.observations.size == 4
+
+
+def test_a_list_of_files(run):
+    Path("state.csv").write_text("time,q_a,q_b\n0,1,2\n0.02,3,4\n")
+    Path("sent.csv").write_text("time,cmd_a,cmd_b\n0,5,6\n0.02,7,8\n")
+    [episode] = drafted(run, "state.csv", "sent.csv")[1].episodes
+    assert (episode.observations.tolist(), episode.actions.tolist()) == ([[1, 2], [3, 4]], [[5, 6]])
+
+
 def test_names_that_tell_nothing(run):
     Path("log.csv").write_text("time,a,b\n0,1,2\n1,3,4\n")
     code, text = run("inspect", "log.csv")

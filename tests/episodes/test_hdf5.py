@@ -55,6 +55,8 @@ def test_the_episodes_come_back_in_order(layout, has_next):
 
 
 def test_the_config_chooses_and_orders_the_arrays():
+    [note] = read_recording(save(robomimic())).notes
+    assert note == "Took obs/height, obs/joint_pos for the observations, in that order."
     recording = read_recording(save(robomimic()), ColumnSettings(("obs/joint_pos", "obs/height")))
     assert recording.observations.names == ("obs/joint_pos[0]", "obs/joint_pos[1]", "obs/height")
     np.testing.assert_array_equal(recording.episodes[10].observations, PATHS[10][:, [1, 2, 0]])

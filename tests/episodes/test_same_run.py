@@ -6,31 +6,49 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-for library in ("mujoco", "rosbags", "h5py"):
-    pytest.importorskip(library)
+pytest.importorskip("mujoco")
+pytest.importorskip("rosbags")
+pytest.importorskip("h5py")
 
-from tail_dist.config import make_config  # noqa: E402
-from tail_dist.envs.robot.env import Robot  # noqa: E402
-from tail_dist.episodes import Episode  # noqa: E402
-from tail_dist.episodes.recordings import read_recording  # noqa: E402
-from tests.episodes.robot_logs import as_bag, as_csv, as_hdf5  # noqa: E402
+from tail_dist.config import make_config
+from tail_dist.envs.distortions import distort
+from tail_dist.envs.robot.env import Robot
+from tail_dist.episodes import Episode
+from tail_dist.episodes.recordings import read_recording
+from tail_dist.policies.loading import load_policy
+from tail_dist.rollout.requests import Drive, EpisodeRequest
+from tail_dist.rollout.runner import Role, Runner
+from tests.episodes.robot_logs import as_bag, as_csv, as_hdf5
 
-PUP = Path(__file__).parents[2] / "examples/pup/robot.yaml"
+ROOT = Path(__file__).parents[2]
+PUP = ROOT / "examples/pup/robot.yaml"
+LOGS = [as_csv, as_hdf5, as_bag]
 
 
-@pytest.mark.parametrize(
-    "log", [as_csv, as_hdf5, as_bag, partial(as_bag, kind="mcap"), partial(as_bag, kind="ros1")]
-)
+def check(log, robot, run):
+    config = make_config({"policy": "unused.pt", "source": PUP, "target": log(robot, run)})
+    target = make_config(config.as_data()).target  # As a run folder stores it.
+    recording = read_recording(target.recording, target.columns)
+    [episode] = recording.episodes
+    np.testing.assert_allclose(episode.observations, run.observations, atol=1e-6)
+    np.testing.assert_allclose(episode.actions, run.actions, atol=1e-12)
+    assert not recording.notes
+
+
+@pytest.mark.parametrize("log", [*LOGS, partial(as_bag, kind="mcap"), partial(as_bag, kind="ros1")])
 def test_every_log_gives_the_run(log):
     robot = Robot(PUP)
     actions = np.random.default_rng(0).uniform(-1, 1, (19, 12))
     seen = np.array([robot.reset(seed=0)[0], *(robot.step(action)[0] for action in actions)])
-    config = make_config(
-        {"policy": "unused.pt", "source": PUP, "target": log(robot, Episode(seen, actions))}
-    )
-    target = make_config(config.as_data()).target  # As a run folder stores it.
-    recording = read_recording(target.recording, target.columns)
-    [episode] = recording.episodes
-    np.testing.assert_allclose(episode.observations, seen, atol=1e-6)
-    np.testing.assert_allclose(episode.actions, actions, atol=1e-12)
-    assert not recording.notes
+    check(log, robot, Episode(seen, actions))
+
+
+def test_a_fall_of_h1_with_its_joints_in_another_order(robots_dir):
+    robot = Robot(ROOT / "benchmarks/robots/h1.yaml", scene=robots_dir / "h1/scene.xml")
+    faulty = distort(robot, [{"kind": "joint_order", "order": "breadth_first"}])
+    runner = Runner(lambda: faulty, Role.TARGET)
+    policy = load_policy(robots_dir / "h1/policy.pt", runner.observations, runner.actions)
+    [fall] = runner.run([EpisodeRequest(Drive(policy), 100, 0)])
+    assert fall.terminated and fall.steps >= 15
+    for log in LOGS:
+        check(log, robot, fall)

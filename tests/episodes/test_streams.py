@@ -54,6 +54,13 @@ def test_a_setpoint_that_is_sent_now_and_then_holds():
     assert rows(joined([-5, 0.205, 0.21], STEPS)) == [[0] * 11 + [2] * 30]
 
 
+def test_a_sensor_that_comes_unevenly_is_not_held():
+    uneven = np.sort(np.concatenate([STEPS - 0.002, STEPS - 0.001, STEPS]))
+    recording = joined(uneven[:90], STEPS)
+    assert rows(recording) == [[*range(2, 90, 3), 89]]
+    assert "Dropped 9 steps with no fresh sample" in recording.notes[0]
+
+
 def test_steps_without_a_fresh_sample_are_dropped_and_told():
     recording = joined(np.delete(STEPS, [0, 1, 20]), STEPS)
     assert rows(recording) == [list(range(18)), list(range(18, 37))]
@@ -106,6 +113,7 @@ def test_files_that_are_whole_runs_stay_apart():
     for run in (10, 9):
         write(f"run{run}", STEPS[:3], obs=[run] * 3, action=0.5)
     Path("log/notes.txt").write_text("It fell.")
+    Path("log/metadata.json").write_text("{}")
     assert rows(read_recording("log")) == [[9] * 3, [10] * 3]
     assert rows(read_recording(["log/run10.csv", "log/run9.csv"])) == [[10] * 3, [9] * 3]
     write("run11", STEPS[:3], obs_0=0, obs_1=0, action=0.5)

@@ -72,15 +72,11 @@ def format_of(path: Path) -> str | None:
         is_minari = path.name == "main_data.hdf5" and path.with_name("metadata.json").is_file()
         return "Minari" if is_minari else SUFFIXES.get(path.suffix.lower())
     name = next((name for mark, name in FOLDER_MARKS.items() if (path / mark).is_file()), None)
+    if name is None or (path / "data").is_dir() or (path / "main_data.hdf5").is_file():
+        return name
     # Any logger may leave a file of metadata beside its tables.
-    has_tables = any(
-        SUFFIXES.get(file.suffix) == "CSV" and file.suffix != ".txt" for file in path.iterdir()
-    )
-    has_bag = any(
-        SUFFIXES.get(suffix) == "ROS bag" for file in path.iterdir() for suffix in file.suffixes
-    )
-    is_own = any((path / each).exists() for each in ("data", "main_data.hdf5"))
-    return None if has_tables and not (has_bag or is_own) else name
+    inside = {SUFFIXES.get(suffix) for file in path.iterdir() for suffix in file.suffixes}
+    return name if "ROS bag" in inside or not inside & {"CSV", "Parquet"} else None
 
 
 def format_module(name: str) -> ModuleType:

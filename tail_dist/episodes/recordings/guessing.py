@@ -53,6 +53,8 @@ class Group:
         own, full = (" ".join(words(each)) for each in (self.pattern, self.column(is_alone)))
         found = (kind for text in (own, full) for kind in KINDS if _has(KINDS[kind], text))
         kind = "command" if _has(KINDS["command"], full) else next(found, None)
+        if is_alone and re.match(r"(obs|observations?)[/.]", self.pattern):
+            return "observation"
         if kind in ("other", "command"):
             return kind
         if _has("last|prev|previous", own):

@@ -19,7 +19,6 @@ from tail_dist.episodes.recordings.columns import (
     natural_order,
     select_columns,
 )
-from tail_dist.episodes.recordings.conversion import to_recording
 from tail_dist.episodes.recordings.joining import table_recording
 from tail_dist.episodes.recordings.recording import Recording
 from tail_dist.episodes.recordings.streams import read_streams, time_column
@@ -34,12 +33,19 @@ Arrays = dict[str, h5py.Dataset]
 
 def read(path: Path, settings: ColumnSettings) -> Recording:
     with h5py.File(path, "r") as file:
-        if episodes := _episode_groups(file):
-            return to_recording(_episodes_table(file, episodes, settings))
-        arrays = _arrays(file)
-        if groups := _timed_groups(arrays, settings):
+        episodes = _episode_groups(file)
+        arrays = _arrays(file[episodes[0]] if episodes else file)
+        if episodes:
+            table = _episodes_table(file, episodes, arrays, settings)
+        elif groups := _timed_groups(arrays, settings):
             return read_streams(groups, settings, "groups")
-        return table_recording(_table(arrays, _select(arrays, settings), is_one_episode=False))
+        else:
+            table = _table(arrays, _select(arrays, settings), is_one_episode=False)
+    selection = table.selection
+    if selection.settings.observations != settings.observations and selection.observations[1:]:
+        taken = ", ".join(selection.headers[at] for at in selection.observations)
+        table = replace(table, notes=(f"Took {taken} for the observations, in that order.",))
+    return table_recording(table)
 
 
 @contextmanager
@@ -61,7 +67,7 @@ def _episode_groups(file: h5py.File) -> list[str]:
 
 
 def _arrays(group: h5py.Group) -> Arrays:
-    """Those with rows, other than images. A record's fields are not read."""
+    """Those with rows, other than images."""
     arrays = {}
 
     def add(name: str, item: h5py.HLObject) -> None:
@@ -98,10 +104,13 @@ def _select(arrays: Arrays, settings: ColumnSettings) -> Selection:
 def _table(arrays: Arrays, selection: Selection, is_one_episode: bool) -> Table:
     """With a row for each final observation, where `next_obs` or the like holds them."""
     table = array_table(selection, read_arrays(selection, arrays))
-    following = {at: arrays.get(f"next_{selection.headers[at]}") for at in selection.current}
-    if not all(
-        each is not None and each.shape == table.columns[at].shape for at, each in following.items()
-    ):
+    names = {at: f"next_{selection.headers[at]}" for at in selection.current}
+    following = {
+        at: arrays[name]
+        for at, name in names.items()
+        if name in arrays and arrays[name].shape == table.columns[at].shape
+    }
+    if len(following) < len(names):
         return table
     selection, is_last = table.selection, np.arange(table.rows) == table.rows - 1
     if not is_one_episode:
@@ -113,7 +122,7 @@ def _table(arrays: Arrays, selection: Selection, is_one_episode: bool) -> Table:
     columns = {}
     for at, values in table.columns.items():
         if at in following:
-            final = np.asarray(following[at])[lasts]
+            final = following[at][-1:] if is_one_episode else following[at][()][lasts]
         elif at in selection.of("episode"):
             final = values[lasts]
         elif at in selection.of("step"):
@@ -125,9 +134,10 @@ def _table(arrays: Arrays, selection: Selection, is_one_episode: bool) -> Table:
     return Table(selection, columns, lambda row: table.row_name(rows[row]))
 
 
-def _episodes_table(file: h5py.File, names: list[str], settings: ColumnSettings) -> Table:
+def _episodes_table(
+    file: h5py.File, names: list[str], first: Arrays, settings: ColumnSettings
+) -> Table:
     """Only an episode's last flags count: robomimic's `dones` marks every step of a success."""
-    first = _arrays(file[names[0]])
     selection = _select(first, replace(settings, episode=None))
     wanted = [selection.headers[at] for at in selection.positions]
     wanted += [f"next_{name}" for name in wanted if f"next_{name}" in first]

@@ -42,9 +42,13 @@ def inspection(paths: Sequence[str]) -> str:
     config = ["target:", f"  recording: {_flow(paths[0] if len(paths) == 1 else paths)}"]
     try:
         outcome = _outcome("As it is", read_recording(paths))
+        # It may load in an order that is only the file's.
+        needs_columns = len(guess.terms("observations")) > 1 and bool(guess.actions)
     except InputError:
         if not tables:
             raise
+        needs_columns = True
+    if needs_columns:
         guess, outcome = _tried(paths, guess)
         outcome += ["", *ADVICE]
         config += _columns(guess)
@@ -61,7 +65,7 @@ def _contents(stream: Stream) -> Iterator[str]:
         listed = (
             "" if is_counted else ", ".join(parts[:MOST_PARTS] + ["…"] * (len(parts) > MOST_PARTS))
         )
-        yield f"  {group.pattern:<28} {group.width:>4}  {listed}"
+        yield f"  {group.pattern:<32} {group.width:>4}  {listed}"
     grouped = {member for group in found for member in group.members}
     if rest := [header for header in stream.headers if header and header not in grouped]:
         yield f"  also: {', '.join(rest)}"

@@ -178,9 +178,11 @@ def _match(
     own = clock.period_of(times)
     waits = np.diff(times)
     if len(waits) < 3 or np.mean(np.abs(waits - own) < own) < 0.75:
-        # It is sent now and then, as a joystick's command is, and holds until the next.
         index = np.searchsorted(times, steps + 1e-3 * period, side="right") - 1
-        return index, index >= 0
+        # One that is sent now and then, as a joystick's command is, holds until the next.
+        is_held = np.ptp(index) < (np.count_nonzero(~is_final) - 1) / 2
+        oldest = period * np.where(is_final, clock.LATE, 1 + clock.LATE)
+        return index, (index >= 0) & (is_held | (steps - times[index] <= oldest))
     latest = (np.searchsorted(times, steps, side="right") - 1).clip(0)
     turns = np.exp(2j * np.pi * (steps - times[latest]) / own) * ~is_final
     mean = np.bincount(runs, turns.real) + 1j * np.bincount(runs, turns.imag)
