@@ -62,7 +62,8 @@ class _Driver:
     def __init__(self) -> None:
         self.calls: queue.Queue[bytes] = queue.Queue()
         self.replies: queue.Queue[bytes] = queue.Queue()
-        self.steps_left: dict[str, int] = {}
+        self.left: dict[str, tuple[int, int]] = {}
+        """Each domain's steps and falls."""
         self._unanswered: deque[list[Any]] = deque()
 
     def call(self, part: str, method: str, *arguments: Any) -> Any:
@@ -78,7 +79,7 @@ class _Driver:
 
         def wait() -> Any:
             while not answer:
-                value, self.steps_left = pickle.loads(self.replies.get())
+                value, self.left = pickle.loads(self.replies.get())
                 self._unanswered.popleft().append(value)
             if isinstance(answer[0], TailDistError):
                 raise answer[0]
@@ -106,7 +107,10 @@ class _RemoteDomain:
         self.recorded = side.recorded
 
     def steps_left(self) -> int:
-        return self._driver.steps_left[self._part]
+        return self._driver.left[self._part][0]
+
+    def falls_left(self) -> int:
+        return self._driver.left[self._part][1]
 
     def collect(self, requests: Sequence[EpisodeRequest]) -> list[Episode]:
         return self.submit(requests)()
@@ -138,7 +142,7 @@ class LearnerActor:
     def _learn(self, parcel: Parcel, recordings: bytes) -> None:
         driver = self._driver
         try:
-            method, problem, driver.steps_left = parcel.open()
+            method, problem, driver.left = parcel.open()
             sides = pickle.loads(recordings)
             domains: dict[str, Any] = {
                 part: _RemoteDomain(driver, part, side) for part, side in sides.items()
@@ -183,11 +187,11 @@ class Learner:
     def _serve(self, method: Method, problem: Problem) -> Outcome:
         domains: dict[str, Domain] = {"source": problem.source, "target": problem.target}
 
-        def steps_left() -> dict[str, int]:
-            return {part: domain.steps_left() for part, domain in domains.items()}
+        def left() -> dict[str, tuple[int, int]]:
+            return {part: (each.steps_left(), each.falls_left()) for part, each in domains.items()}
 
         served: dict[str, Any] = dict.fromkeys([*domains, "reporter", "checkpoints"])
-        parcel = Parcel((method, replace(problem, **served), steps_left()))
+        parcel = Parcel((method, replace(problem, **served), left()))
         sides = {
             part: _Side(domain.observations, domain.actions, domain.recorded)
             for part, domain in domains.items()
@@ -211,4 +215,4 @@ class Learner:
                     # The method may catch it, as it could with no Ray.
                     value = error
                 if call.wants_reply:
-                    replies.append(pickle.dumps((value, steps_left())))
+                    replies.append(pickle.dumps((value, left())))

@@ -1,12 +1,13 @@
 """The top-level keys of a config. docs/configuration.md describes each."""
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from platformdirs import user_cache_path
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, PlainSerializer, field_validator, model_validator
 
 from tail_dist.cluster.settings import ClusterSettings
 from tail_dist.config.inputs import EnvironmentConfig, PolicyConfig, describe
@@ -31,6 +32,8 @@ class Config(Strict):
     target: EnvironmentConfig | None = None
     method: Literal["auto", "tail", "adversarial"] = "auto"
     target_steps: Count = 5000
+    max_falls: Positive | None = None
+    approve: Annotated[bool | Callable[[Any], object], PlainSerializer(bool)] = False
     seed: Count = 0
     channel_names: tuple[str, ...] | None = None
     terms: dict[str, Positive] | None = None

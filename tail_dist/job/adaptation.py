@@ -3,7 +3,7 @@
 import shlex
 import shutil
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from dataclasses import asdict
 from functools import cache, partial
@@ -18,10 +18,12 @@ from tail_dist.episodes.recordings import Recording, policy_action_spec
 from tail_dist.errors import InputError
 from tail_dist.job import inputs
 from tail_dist.job.engines import Engine, local_engine, ray_engine, run_method
+from tail_dist.job.live_target import LiveTarget
 from tail_dist.job.outputs import save_figures, save_outcome
 from tail_dist.job.policy_check import check_policies, refuse_fatal
 from tail_dist.job.reporting import Listener, RunReporter
 from tail_dist.job.result import Result
+from tail_dist.job.resuming import ResumeRefused
 from tail_dist.maps.explain import explain
 from tail_dist.methods.problem import Outcome, Problem, Verdict
 from tail_dist.policies.adapted import AdaptedPolicy
@@ -32,7 +34,7 @@ from tail_dist.report.progress import Progress
 from tail_dist.report.scoring import Scorer, open_healthy, true_map
 from tail_dist.report.tracking import tracked
 from tail_dist.rollout.domains import LiveDomain, RecordedDomain
-from tail_dist.rollout.ledger import Ledger, StoredLedger
+from tail_dist.rollout.ledger import Ledger
 from tail_dist.rollout.pools import Environments, LocalPool
 from tail_dist.rollout.requests import Domain
 from tail_dist.rollout.runner import Role, Runner
@@ -52,7 +54,7 @@ from tail_dist.store.folder import (
 from tail_dist.store.locations import run_location
 from tail_dist.store.metrics import MetricsLog
 from tail_dist.store.redaction import redacted
-from tail_dist.store.state import check_usable, parameters_of, running
+from tail_dist.store.state import check_usable, parameters_of, result_kept, running
 from tail_dist.yaml_text import to_yaml
 
 
@@ -82,6 +84,7 @@ def adapt_in(folder: RunFolder, config: Config, listener: Listener | None = None
     check_usable(folder, parameters, config.resume)
     with Progress(config.progress) as progress, ExitStack() as tracking:
         with (
+            result_kept(folder),
             running(folder, "run", config.experiment, parameters, config.secrets),
             ExitStack() as stack,
         ):
@@ -92,8 +95,8 @@ def adapt_in(folder: RunFolder, config: Config, listener: Listener | None = None
                 tracking.enter_context(tracked(folder.path, partial(warn_untracked, folder)))
             try:
                 result = run.finish(run.learn())
-            except BaseException:
-                if run.ledger.spent:
+            except BaseException as error:
+                if run.ledger.spent.steps and not isinstance(error, ResumeRefused):
                     progress.note(
                         "The target's episodes are saved. To resume, run this again with "
                         f"out={shlex.quote(folder.location)} resume=true"
@@ -130,6 +133,7 @@ class _Run:
     ) -> None:
         self.config, self.folder, self.progress, self.listener = config, folder, progress, listener
         self.ledger = Ledger()
+        self.live: LiveTarget | None = None
         self.scorer: Scorer | None = None
 
     def open(self, environments: Environments, stack: ExitStack) -> None:
@@ -207,11 +211,15 @@ class _Run:
 
     def learn(self) -> Outcome:
         self.progress.phase("Starting the learner")
-        if not isinstance(self.target, Recording):
-            cap = self.config.target_steps
-            self.progress.detail = lambda: f"{self.ledger.position:,} of {cap:,} target steps"
         method = partial(run_method, settings=self.config.method_settings)
-        return self.engine.learn(method, self._problem)
+        learn = partial(self.engine.learn, method, self._problem)
+        if isinstance(self.target, Recording):
+            return learn()
+        cap = self.config.target_steps
+        self.progress.detail = lambda: f"{self.ledger.position:,} of {cap:,} target steps"
+        self.target.observations = self.layouts[1]
+        self.live = LiveTarget(self.config, self.folder, self.target, self.progress)
+        return self.live.concluded(learn)
 
     def finish(self, outcome: Outcome) -> Result:
         """The map is saved first, and `result.json` last: it marks the run as finished."""
@@ -226,14 +234,16 @@ class _Run:
         if self.scorer is not None:
             self.progress.phase("Scoring against the true map")
             score = self.scorer.score(outcome.undo)
+        spent = self.ledger.spent
+        counts = {"target_steps": spent.steps, "resets": spent.resets, "falls": spent.falls}
         metrics = {
-            "target_steps": self.ledger.spent,
+            **counts,
             "success": outcome.verdict in (Verdict.RESTORED, Verdict.UNCHANGED),
             **(score.metrics() if score else {}),
         }
         for name, row in outcome.evidence.items():
             metrics |= {f"evidence/{name}/{column}": value for column, value in row.items()}
-        self.ledger.position = self.ledger.spent
+        self.ledger.position = spent.steps
         self.reporter.metrics(metrics)
         self.progress.phase("Drawing the figures")
         with _spared("The figures could not be drawn"):
@@ -245,7 +255,7 @@ class _Run:
             "changes": explained.to_json()["changes"],
             "recording_notes": self.notes,
             "method": config.method,
-            "target_steps": self.ledger.spent,
+            **counts,
             "target_step_cap": 0 if isinstance(self.target, Recording) else config.target_steps,
             "evidence": outcome.evidence,
             "score": score and asdict(score),
@@ -266,7 +276,7 @@ class _Run:
         adapted = [AdaptedPolicy(policy, outcome.undo, config.seed, shape) for policy in policies]
         return Result(
             outcome.verdict,
-            self.ledger.spent,
+            spent.steps,
             folder.location,
             outcome.undo,
             adapted,
@@ -284,17 +294,14 @@ class _Run:
     def _problem(self) -> Problem:
         """Built from the folder alone, so a new learner and a new driver start alike."""
         config, folder = self.config, self.folder
-        if not isinstance(self.target, Recording):
-            self.ledger = self._stored_ledger(self.policies)
+        if self.live is not None:
+            self.ledger = self.live.reopened(self.policies, self.layouts[0].size)
         log = MetricsLog(folder.path / METRICS)
         self.reporter = RunReporter(self.progress, log, self.ledger, self.scorer, self.listener)
-        target = _domain(
-            self.target,
-            self.layouts[1],
-            config.learns_from_rewards,
-            budget=config.target_steps,
-            ledger=self.ledger,
-            observer=self.reporter.collected,
+        target = (
+            _domain(self.target, self.layouts[1], config.learns_from_rewards)
+            if self.live is None
+            else self.live.domain(self.reporter.collected)
         )
         return Problem(
             self.policies,
@@ -308,26 +315,6 @@ class _Run:
             checkpoints=StoredCheckpoints(folder, self.ledger, parameters_of(config.as_data())),
         )
 
-    def _stored_ledger(self, policies: Sequence[Policy]) -> Ledger:
-        source, target = self.layouts
-        folder, cap = self.folder, self.config.target_steps
-        ledger = StoredLedger(
-            folder.path / EPISODES,
-            target,
-            self.target.actions,
-            policies,
-            source.size,
-            cap,
-            folder.publish,
-        )
-        if ledger.spent > cap:
-            raise InputError(
-                f"The run has taken {ledger.spent:,} target steps, more than target_steps={cap}."
-            )
-        if ledger.spent:
-            self.progress.note(f"Resuming from the {ledger.spent:,} target steps taken before.")
-        return ledger
-
 
 @contextmanager
 def _spared(failure: str) -> Iterator[None]:
@@ -338,9 +325,9 @@ def _spared(failure: str) -> Iterator[None]:
         print(f"{failure}: {error!r}", file=sys.stderr)
 
 
-def _domain(side: inputs.Side, layout: ObservationLayout, rewards: bool, **live: Any) -> Domain:
+def _domain(side: inputs.Side, layout: ObservationLayout, rewards: bool) -> Domain:
     if isinstance(side, Recording):
         episodes = [each if rewards else each.without_rewards() for each in side.episodes]
         return RecordedDomain(layout, side.actions, episodes)
     side.observations = layout
-    return LiveDomain(side, rewards=rewards, **live)
+    return LiveDomain(side, rewards=rewards)

@@ -33,6 +33,16 @@ class Result:
         return self.policies[0]
 
     @property
+    def resets(self) -> int:
+        """Of the target, counted like `target_steps`."""
+        return self.details["resets"]
+
+    @property
+    def falls(self) -> int:
+        """The episodes that the target terminated, counted like `target_steps`."""
+        return self.details["falls"]
+
+    @property
     def reasons(self) -> Sequence[str]:
         """Why the verdict is what it is, and what to try."""
         return self.details["reasons"]

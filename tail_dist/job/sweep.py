@@ -52,6 +52,8 @@ def run_sweep(sweep: Sweep, name: str = "sweep") -> SweepResult:
     first = examples[0]
     if first.target is None:
         raise InputError("The key 'target' is missing.")
+    if any(config.approve for config in examples):
+        raise InputError("A sweep's trials run unattended, so approve must be false.")
     metric = sweep.settings.metric or ("undo_error" if first.is_experiment else "success")
     location = run_location(first.out, name)
     settings = sweep.as_data() | {"out": location}

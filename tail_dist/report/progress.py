@@ -1,8 +1,9 @@
 """What a person sees while a run works, and how long each phase took."""
 
+import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import TracebackType
 from typing import Self
 
@@ -57,6 +58,18 @@ class Progress:
 
     def note(self, text: str) -> None:
         self._console.print(Text(text))
+
+    def ask(self, question: str, answers: Sequence[str]) -> str:
+        """One of `answers`, each of which may be typed as its first letter."""
+        self._live.stop()
+        while True:
+            print(f"{question} [{'/'.join(answers)}] ", end="", file=sys.stderr, flush=True)
+            typed = input().strip().lower()
+            if answer := next((each for each in answers if typed in (each, each[0])), None):
+                break
+        if self._is_live:
+            self._live.start(refresh=True)
+        return answer
 
     def seconds(self) -> dict[str, float]:
         """Each phase's time so far, in the order of their first start."""

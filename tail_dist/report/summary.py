@@ -74,6 +74,8 @@ def summary(result: Mapping[str, Any]) -> RenderableType:
     if result["explanation"] and verdict != "failed":
         parts += ["", Text(result["explanation"])]
     steps = f"{result['target_steps']:,} of at most {result['target_step_cap']:,}"
+    if "falls" in result:
+        steps += f" (resets: {result['resets']:,}, falls: {result['falls']:,})"
     lines = [
         "",
         f"Target steps: {steps if result['target_step_cap'] else 'none, as it was recorded'}",

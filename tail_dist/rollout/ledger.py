@@ -1,18 +1,19 @@
 """The account of a domain's steps, and the store of the episodes that they bought.
 
-Steps are charged before they are taken, and what went unused is refunded. So whatever dies, and
-whenever, the account is never below the truth. On disk, ticket n is two files: `n.json`, written
-first, holds the requests, and `n.npz` their episodes.
+Steps and falls are charged before they are taken, and what went unused is refunded. So whatever
+dies, and whenever, the account is never below the truth. On disk, ticket n is two files: `n.json`,
+written first, holds the requests, and `n.npz` their episodes.
 """
 
 import hashlib
 import json
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,10 +22,13 @@ from tail_dist.episodes.files import load_episodes, save_episodes
 from tail_dist.episodes.stored import atomic_path, check_version, reading, to_json
 from tail_dist.maps import ActionMap, UndoMap
 from tail_dist.policies.protocol import Policy
+from tail_dist.rollout.pools import Delivery
 from tail_dist.rollout.requests import Drive, EpisodeRequest, Script
 
 FORMAT = "tail-dist requests"
-VERSION = 1
+VERSION = 2
+CHECK = "check"
+"""In place of a key, for an episode that checked the target and is never replayed."""
 MAX_SIGNATURE = 32
 MEMORY_STEPS = 16
 """How many steps a signature follows a map that has memory, or a chain for actions."""
@@ -32,29 +36,59 @@ AGREEMENT = 0.98
 """Not 1, since rounding can tip a choice between two actions."""
 
 
+class Cost(NamedTuple):
+    steps: int = 0
+    resets: int = 0
+    falls: int = 0
+    """Episodes that the environment terminated."""
+
+    @classmethod
+    def of(cls, episodes: Sequence[Episode], lost: int = 0) -> "Cost":
+        steps = sum(episode.steps for episode in episodes)
+        return cls(steps + lost, len(episodes), sum(episode.terminated for episode in episodes))
+
+    @classmethod
+    def at_worst(cls, granted: Sequence[int]) -> "Cost":
+        return cls(sum(granted), len(granted), len(granted))
+
+
 class Ledger:
-    """Counts steps, and keeps nothing."""
+    """Counts steps, resets and falls, and keeps nothing."""
 
     def __init__(self) -> None:
-        self.spent = 0
-        """Every step that was, or may have been, taken."""
+        self.spent = Cost()
+        """All that was, or may have been, taken."""
         self.position = 0
         """The steps taken as the method sees it: behind `spent` while episodes are replayed."""
         self.first_cap = sys.maxsize
         """The cap under which the first steps were taken."""
-        self._costs: list[int] = []
+        self._costs: dict[int, Cost] = {}
+        self._next_ticket = 0
+
+    @property
+    def falls_so_far(self) -> int:
+        """The falls as the method sees them: those up to `position`."""
+        steps, _, falls = self.spent
+        for cost in reversed(self._costs.values()):
+            if steps <= self.position:
+                break
+            steps, falls = steps - cost.steps, falls - cost.falls
+        return falls
 
     def reserve(self, requests: Sequence[EpisodeRequest], granted: Sequence[int]) -> int:
-        """Charge each request the steps that it is granted. Gives the ticket."""
-        self._costs.append(sum(granted))
-        self.spent += self._costs[-1]
-        return len(self._costs) - 1
+        """Charge each request its granted steps, a reset and a fall. Gives the ticket."""
+        self._charge(ticket := self._next_ticket, Cost.at_worst(granted))
+        return ticket
 
-    def settle(self, ticket: int, episodes: Sequence[Episode], lost: int) -> None:
-        """Charge a ticket its episodes' steps, and `lost` more, instead of its reservation."""
-        cost = min(sum(episode.steps for episode in episodes) + lost, self._costs[ticket])
-        self.spent += cost - self._costs[ticket]
-        self._costs[ticket] = cost
+    def settle(self, ticket: int, delivery: Delivery) -> None:
+        """Charge a ticket what came of it. If all of that was lost, its reservation stands."""
+        if delivery.episodes or not delivery.lost:
+            self._charge(ticket, Cost.of(delivery.episodes, delivery.lost))
+
+    def _charge(self, ticket: int, cost: Cost) -> None:
+        amounts = zip(self.spent, self._costs.get(ticket, Cost()), cost, strict=True)
+        self.spent = Cost(*(total - old + new for total, old, new in amounts))
+        self._costs[ticket], self._next_ticket = cost, max(self._next_ticket, ticket + 1)
 
     def replay(self, request: EpisodeRequest) -> Episode | None:
         """The episode that an earlier attempt collected for this request."""
@@ -90,13 +124,27 @@ class StoredLedger(Ledger):
         self._policy_signatures = [self._policy_signature(policy) for policy in policies]
         self._open: dict[int, dict[str, Any]] = {}
         self._stored: dict[str, list[_Stored]] = defaultdict(list)
+        self._held: dict[int, Sequence[Episode]] | None = None
+        self.seeds: dict[Episode, int | None] = {}
+        """The episodes of earlier attempts, and their requests' seeds where those were stored."""
+        self.reused: list[tuple[EpisodeRequest, Episode]] = []
+        """Those that have been replayed."""
         for file in sorted(folder.glob("[0-9]*.json"), key=lambda file: int(file.stem)):
             self._read(file)
+
+    @property
+    def earlier(self) -> list[Episode]:
+        return [episode for episode in self.seeds if episode.steps]
 
     def reserve(self, requests: Sequence[EpisodeRequest], granted: Sequence[int]) -> int:
         ticket = super().reserve(requests, granted)
         entries = [
-            {"key": _key(request), "signature": self._signature(request), "steps": steps}
+            {
+                "key": _key(request) if self._held is None else CHECK,
+                "signature": self._signature(request),
+                "seed": request.seed,
+                "steps": steps,
+            }
             for request, steps in zip(requests, granted, strict=True)
         ]
         self._open[ticket] = {
@@ -108,11 +156,35 @@ class StoredLedger(Ledger):
         self._write(ticket, self._open[ticket])
         return ticket
 
-    def settle(self, ticket: int, episodes: Sequence[Episode], lost: int) -> None:
-        super().settle(ticket, episodes, lost)
-        header = self._open.pop(ticket)
-        if lost or not episodes:
-            self._write(ticket, header | {"charged": self._costs[ticket]})
+    def settle(self, ticket: int, delivery: Delivery) -> None:
+        super().settle(ticket, delivery)
+        header, cost = self._open.pop(ticket), self._costs[ticket]
+        is_broken_off = delivery.error is not None
+        if is_broken_off or delivery.lost or not delivery.episodes or self._held is not None:
+            charged = {"charged": cost.steps, "resets": cost.resets, "falls": cost.falls}
+            self._write(ticket, header | charged | {"broken_off": is_broken_off})
+        if self._held is not None:
+            self._held[ticket] = delivery.episodes
+        else:
+            self._save(ticket, delivery.episodes)
+
+    @contextmanager
+    def checking(self) -> Iterator[None]:
+        """These episodes may be another target's, so they are saved only if the block succeeds."""
+        held: dict[int, Sequence[Episode]] = {}
+        self._held = held
+        try:
+            yield
+        finally:
+            self._held = None
+        for ticket, episodes in held.items():
+            self._save(ticket, episodes)
+
+    def forget(self, request: EpisodeRequest) -> None:
+        """This request is to be taken afresh."""
+        self._stored.pop(_key(request), None)
+
+    def _save(self, ticket: int, episodes: Sequence[Episode]) -> None:
         if episodes:
             save_episodes(self._file(ticket, ".npz"), episodes, *self._spaces)
             self._written(self._file(ticket, ".npz"))
@@ -128,6 +200,7 @@ class StoredLedger(Ledger):
             ):
                 candidates.remove(stored)
                 self.position = max(self.position, stored.position)
+                self.reused.append((request, stored.episode))
                 return stored.episode
         return None
 
@@ -156,14 +229,20 @@ class StoredLedger(Ledger):
         self.first_cap = header["first_cap"]
         entries, arrays = header["requests"], file.with_suffix(".npz")
         episodes = load_episodes(arrays) if arrays.exists() else []
-        cost = sum([each.steps for each in episodes] or [entry["steps"] for entry in entries])
+        cost = Cost.of(episodes) if episodes else Cost.at_worst([each["steps"] for each in entries])
+        charged = zip(("charged", "resets", "falls"), cost, strict=True)
         # A ticket that never reached remote storage leaves a gap, and its number is not reused.
-        self._costs += [0] * (int(file.stem) - len(self._costs)) + [header.get("charged", cost)]
-        self.spent += self._costs[-1]
+        self._charge(int(file.stem), Cost(*(header.get(*each) for each in charged)))
+        # An episode may also be cut short on purpose, which version 1 did not know of.
+        is_broken_off = header.get("broken_off", header["version"] == 1)
         for entry, episode in zip(entries, episodes, strict=False):
-            if episode.ended or episode.steps == entry["steps"]:
+            is_whole = episode.ended or episode.steps == entry["steps"]
+            if entry["key"] != CHECK and (
+                is_whole or not is_broken_off or episode is not episodes[-1]
+            ):
                 signature = np.array(entry["signature"], dtype=float)
-                self._stored[entry["key"]].append(_Stored(episode, signature, self.spent))
+                self._stored[entry["key"]].append(_Stored(episode, signature, self.spent.steps))
+                self.seeds[episode] = entry.get("seed")
 
     def _file(self, ticket: int, suffix: str) -> Path:
         return self._folder / f"{ticket:06}{suffix}"

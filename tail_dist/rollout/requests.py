@@ -69,8 +69,15 @@ class Domain(Protocol):
         """What remains of the step budget: vast for a simulated source, 0 for a recording."""
         ...
 
+    def falls_left(self) -> int:
+        """How many more episodes may terminate. At 0, no steps are left either."""
+        ...
+
     def collect(self, requests: Sequence[EpisodeRequest]) -> list[Episode]:
-        """One episode a request, in order. Their `max_steps` must sum to `steps_left` or less."""
+        """One episode a request, in order. Their `max_steps` must sum to `steps_left` or less.
+
+        One that the cap on falls or the user held back has no steps, and a blank observation.
+        """
         ...
 
     def submit(self, requests: Sequence[EpisodeRequest]) -> Callable[[], list[Episode]]:

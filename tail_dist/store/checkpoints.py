@@ -12,6 +12,7 @@ from tail_dist.episodes.files import open_npz
 from tail_dist.episodes.stored import atomic_path, check_version, reading, to_json
 from tail_dist.rollout.ledger import Ledger
 from tail_dist.store.folder import CHECKPOINTS, RunFolder
+from tail_dist.store.state import CAPS
 
 FORMAT = "tail-dist checkpoint"
 VERSION = 1
@@ -22,7 +23,7 @@ class StoredCheckpoints:
     def __init__(self, folder: RunFolder, ledger: Ledger, parameters: Mapping[str, Any]) -> None:
         self._folder, self._ledger = folder, ledger
         # A run whose cap is raised goes on from where it was.
-        settings = {key: value for key, value in parameters.items() if key != "target_steps"}
+        settings = {key: value for key, value in parameters.items() if key not in CAPS}
         self._settings = hashlib.sha256(to_json(settings).encode()).hexdigest()
 
     def load(self, name: str) -> dict[str, np.ndarray] | None:

@@ -11,7 +11,7 @@ from tail_dist.episodes.stored import to_json
 
 NAMES = (
     *("wasserstein", "wasserstein_floor", "jensen_shannon", "pace", "target_return"),
-    *("prediction_error", "behaviour_gap", "target_steps", "success"),
+    *("prediction_error", "behaviour_gap", "target_steps", "resets", "falls", "success"),
     *("undo_error", "map_error", "recovery"),
     *(f"return/{name}" for name in ("adapted", "naive", "reference", "random")),
 )

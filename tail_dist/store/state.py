@@ -12,6 +12,7 @@ from tail_dist.episodes.stored import to_json
 from tail_dist.errors import InputError
 from tail_dist.stopping import is_signalled
 from tail_dist.store.folder import (
+    CONFIG,
     CONTENTS,
     EPISODES,
     METRICS,
@@ -29,12 +30,15 @@ FREE_TO_CHANGE = (
     "check_policy",
     "workers",
     "source_workers",
+    "approve",
     "cluster",
     "cache",
     "tracking",
     "progress",
 )
 """Top-level keys that do not bear on the result."""
+CAPS = ("target_steps", "max_falls")
+"""A run may go on under other values of these."""
 ADVICE = "Choose another with out=FOLDER"
 
 
@@ -103,7 +107,7 @@ def check_usable(folder: RunFolder, parameters: Mapping[str, Any], resume: bool)
             f"The run folder {folder.location} holds a run on another target "
             f"(it differs in {', '.join(other_target)}). {ADVICE}."
         )
-    if is_finished and (others := [key for key in changed if key != "target_steps"]):
+    if is_finished and (others := [key for key in changed if key not in CAPS]):
         raise InputError(
             f"The run folder {folder.location} already holds a finished run, with another "
             f"{', '.join(others)}. {ADVICE}."
@@ -116,6 +120,20 @@ def check_usable(folder: RunFolder, parameters: Mapping[str, Any], resume: bool)
             f"The run folder {folder.location} already holds {held}. {ADVICE}, "
             "or pass resume=true to build on its episodes if the target is as it was."
         )
+
+
+@contextmanager
+def result_kept(folder: RunFolder) -> Iterator[None]:
+    """A finished run whose resuming is refused stays finished, under its own settings."""
+    files = [folder.path / name for name in (STATE, CONFIG)]
+    texts = {file.name: file.read_text(encoding="utf-8") for file in files if file.exists()}
+    try:
+        yield
+    except InputError:
+        if (folder.path / RESULT).exists():
+            for name, text in texts.items():
+                folder.write(name, text)
+        raise
 
 
 @contextmanager

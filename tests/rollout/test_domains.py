@@ -81,7 +81,7 @@ def test_a_stored_episode_is_replayed_only_for_a_map_that_remembers_the_same(rob
     for share in (0.5, 0.5, 0.25):
         domain = stored_domain(robot, tmp_path / "ledger")
         domain.collect(request(domain, share))
-        spent.append(domain.ledger.spent)
+        spent.append(domain.steps)
     assert 0 < spent[0] == spent[1] < spent[2]
 
 
