@@ -28,7 +28,6 @@ from tail_dist.maps.explain import explain
 from tail_dist.methods.problem import Outcome, Problem, Verdict
 from tail_dist.policies.adapted import AdaptedPolicy
 from tail_dist.policies.network import exploring
-from tail_dist.policies.protocol import Policy
 from tail_dist.report.page import report_page
 from tail_dist.report.progress import Progress
 from tail_dist.report.scoring import Scorer, open_healthy, true_map

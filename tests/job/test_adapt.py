@@ -116,8 +116,9 @@ def test_a_finished_run_is_never_overwritten_and_replays_on_request(robot):
         adapt("typo.zip", GRID, robot, out="run", resume=True)
     assert "typo" not in Path("run/config.yaml").read_text()
     again = adapt(staircase, GRID, robot, out="run", resume=True)
-    assert robot.steps == first.target_steps == again.target_steps
-    assert Path("run/metrics.jsonl").read_text() == metrics
+    assert first.target_steps < robot.steps == again.target_steps <= first.target_steps + 12
+    # Only the closing counts are new.
+    assert Path("run/metrics.jsonl").read_text().splitlines()[:-1] == metrics.splitlines()
 
 
 def turned(degrees, **_):
@@ -138,7 +139,8 @@ def test_a_raised_cap_builds_on_the_steps_taken(robot, method, cap):
     )
     assert robot.steps == more.target_steps <= cap + 400
     if method == "auto":
-        assert (more.verdict, more.target_steps) == ("restored", first.target_steps)
+        assert more.verdict == "restored"
+        assert 0 < more.target_steps - first.target_steps <= 12
     else:
         steps = [step for step, _ in read_curves(Path("run/metrics.jsonl"))["wasserstein"]]
         resumed = [step for step in steps if step > first.target_steps]

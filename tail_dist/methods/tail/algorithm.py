@@ -67,6 +67,8 @@ def algorithm_1(
     while not (schedule.done or sampler.exhausted):  # 3
         undo, pace = learner.undo(), schedule.pace(sampler.share_left)
         samples = sampler.draw(undo, learner.learned_policy())  # 4
+        if not all(episode.steps for _, episodes in samples for episode in episodes):
+            break  # A cap or the user held part of the batch back.
         losses, assessments = [], []
         for group, (critic, (source, episodes)) in enumerate(zip(critics, samples, strict=True)):
             target = learner.mapped(episodes)
