@@ -50,10 +50,22 @@ for _kind, _pattern in NUMBERS.items():
 _Loader.add_constructor(TAG + "int", lambda _, node: int(node.value.replace("_", "")))
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
-    """A file of `key: value` lines."""
+class _DumpLoader(_Loader):
+    """Reads a dump's Python objects, such as `!!python/tuple`, as the plain data that they hold."""
+
+    def plain(self, _tag: str, node: yaml.Node) -> Any:
+        if isinstance(node, yaml.SequenceNode):
+            return self.construct_sequence(node, deep=True)
+        return self.construct_mapping(node, True) if isinstance(node, yaml.MappingNode) else None
+
+
+_DumpLoader.add_multi_constructor(TAG + "python/", _DumpLoader.plain)
+
+
+def read_yaml(path: Path, python_tags: bool = False) -> dict[str, Any]:
+    """A file of `key: value` lines. `python_tags` admits one that a program dumped."""
     try:
-        data = parse_yaml(path.read_bytes(), str(path))
+        data = parse_yaml(path.read_bytes(), str(path), python_tags)
     except OSError as error:
         raise InputError(f"Cannot read the config {path}: {error.strerror}.") from error
     if not isinstance(data, dict):
@@ -61,9 +73,9 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return data
 
 
-def parse_yaml(text: str | bytes, origin: str) -> Any:
+def parse_yaml(text: str | bytes, origin: str, python_tags: bool = False) -> Any:
     try:
-        return yaml.load(text, _Loader)
+        return yaml.load(text, _DumpLoader if python_tags else _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         content = text.encode() if isinstance(text, str) else text

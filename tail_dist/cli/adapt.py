@@ -1,5 +1,6 @@
 """`tail-dist adapt` and `tail-dist demo`."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -20,13 +21,24 @@ NOT_REPAIRED = 3
 
 
 def adapt(
-    config: Annotated[Path, typer.Argument(help="A YAML file with policy, source and target.")],
-    overrides: Overrides = None,
+    arguments: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="[CONFIG] [KEY=VALUE]...",
+            help="A YAML file with policy, source and target, and settings to change. With no "
+            "file: policy=FILE source=ID target=LOG.",
+        ),
+    ],
 ) -> None:
     """Learn the map that makes a policy work in the target again."""
     from tail_dist.config.reading import read_data
 
-    _run(read_data(config), overrides or [], config.stem)
+    first, *overrides = arguments
+    # A sweep's folders have names such as seed=1.
+    if "=" in first and not os.path.isfile(first):  # noqa: PTH113 (Path raises on a long name)
+        _run({}, arguments, "adapt")
+    else:
+        _run(read_data(first), overrides, Path(first).stem)
 
 
 def demo(overrides: Overrides = None) -> None:

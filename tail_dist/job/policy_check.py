@@ -27,6 +27,7 @@ LEAST_SURVIVAL = 3
 """How many times as long as blind actions a policy must last, where both always fall."""
 RIVAL_LEAD = 0.25
 """The share of a rival reading's gain over blind actions that the policy may fall short by."""
+ASSUMED_ELU = "has no agent.yaml, so it runs with rsl_rl's default, ELU. Set `activation` if not."
 ADVICE = (
     "Check that this is the source that it was trained in, and that `outputs`, `normalize`, "
     "`reads` and `activation` describe it."
@@ -73,11 +74,13 @@ def check_policies(config: Config, source: Runner, horizon: int) -> list[Finding
         is_whole = task is not None and task.max_episode_steps == steps
         threshold = task.reward_threshold if task and is_whole else None
         fault = trials.misreading() or fall or _shortfall(trials.own, trials.random, threshold)
+        name = f"Policy {number + 1}" if len(source.policies) > 1 else "The policy"
         if fault is None:
+            if "activation: relu" in getattr(policy, "rivals", ()):
+                findings.append(Finding(f"{name} {ASSUMED_ELU}", is_fatal=False))
             continue
         # We cannot misread a user's own code, and their own rewards may be for another task.
         is_fatal = bool(fall or task or config.policy[number].path)
-        name = f"Policy {number + 1}" if len(source.policies) > 1 else "The policy"
         claim = "does not work" if is_fatal else "may not work"
         findings.append(Finding(f"{name} {claim} in its own source: {fault}", is_fatal))
     return findings
