@@ -121,11 +121,10 @@ def record(
 def _environment(text: str, source: bool) -> tuple["EnvironmentConfig", tuple[str, ...] | None]:
     """The environment, and the config's channel names."""
     from tail_dist.config import environment, read_config
-    from tail_dist.config.reading import read_data
     from tail_dist.config.shorthand import is_yaml
+    from tail_dist.envs.robot.description import is_description
 
-    # A robot's description has an observation, which no config has.
-    if not is_yaml(text) or "observation" in read_data(text):
+    if not is_yaml(text) or is_description(text):
         return environment(text), None
     config = read_config(text)
     is_source = source or config.target is None

@@ -17,6 +17,7 @@ from tail_dist.cluster.training_settings import TrainingSettings
 from tail_dist.config.shorthand import WAYS, module_file
 from tail_dist.config.variables import resolved, variables_in
 from tail_dist.envs.opening import Maker, Simulator, make_registered
+from tail_dist.envs.robot.description import assumptions
 from tail_dist.episodes import ActionSpec, ObservationLayout
 from tail_dist.episodes.recordings import ColumnSettings, Term
 from tail_dist.errors import InputError
@@ -116,6 +117,11 @@ class EnvironmentConfig(Strict):
         """All that the factory is given, which its errors may quote."""
         bound = [self.python.args, self.python.keywords] if isinstance(self.python, partial) else []
         return [value for _, value in leaves([self.args, variables_in(self.args), bound])]
+
+    @property
+    def assumptions(self) -> list[str]:
+        """What is filled in where a robot is described by another tool's config."""
+        return assumptions(self.robot, resolved(self.args)) if self.robot else []
 
     def maker(self) -> Maker:
         """A function that opens the environment, and pickles."""

@@ -181,9 +181,10 @@ class _Run:
         self.layouts = inputs.named_layouts(
             self.source.observations, self.target.observations, config
         )
-        refuse_fatal(findings)
-        self.notes = [*inputs.reading_notes(self.source, self.target), *(f.text for f in findings)]
-        for note in self.notes:
+        refuse_fatal(findings, config.source.assumptions)
+        self.notes = inputs.reading_notes(self.source, self.target)
+        self.source_notes = config.source.assumptions + [finding.text for finding in findings]
+        for note in self.notes + self.source_notes:
             self.progress.note(note)
         # Two fitted logs span less than the policy's own action range.
         self.policy_actions = (
@@ -253,6 +254,7 @@ class _Run:
             "explanation": explanation,
             "changes": explained.to_json()["changes"],
             "recording_notes": self.notes,
+            "source_notes": self.source_notes,
             "method": config.method,
             **counts,
             "target_step_cap": 0 if isinstance(self.target, Recording) else config.target_steps,

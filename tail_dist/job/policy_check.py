@@ -86,13 +86,12 @@ def check_policies(config: Config, source: Runner, horizon: int) -> list[Finding
     return findings
 
 
-def refuse_fatal(findings: list[Finding]) -> None:
+def refuse_fatal(findings: list[Finding], assumptions: list[str]) -> None:
+    """`assumptions` are those about the source, one of which may be the cause."""
     for finding in findings:
         if finding.is_fatal:
-            raise InputError(
-                f"{finding.text} No target step was taken. To go on all the same, set "
-                "check_policy=false."
-            )
+            way_on = "No target step was taken. To go on all the same, set check_policy=false."
+            raise InputError("\n".join([f"{finding.text} {way_on}", *assumptions]))
 
 
 class _Trials:

@@ -74,8 +74,9 @@ def load_rsl_rl(
     ending = _ending(weights, actions.size)
     if layers[-1].bias.size == 2 * actions.size and not any(name in weights for name in _NOISE):
         # A Beta's two parameters have the same weights as a mean and its deviation.
-        distribution = _class_name(model.get("distribution_cfg") or {})
-        if not ending and "model_state_dict" not in saved and "Gaussian" not in distribution:
+        is_gaussian = "Gaussian" in _class_name(model.get("distribution_cfg") or {})
+        is_older = "model_state_dict" in saved or model.get("state_dependent_std")
+        if not (ending or is_gaussian or is_older):
             raise unsupported(path, "no agent.yaml says that its distribution is a Gaussian")
         mean = slice(actions.size)
         layers[-1] = Dense(layers[-1].weight[:, mean], layers[-1].bias[:, mean])

@@ -15,21 +15,22 @@ from tail_dist.errors import InputError
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
-class Moved(BaseException):
-    """The run got as far as the target."""
+class Started(Exception):
+    """The run got as far as the method, which alone takes target steps."""
+
+
+@pytest.fixture(autouse=True)
+def _no_method(monkeypatch):
+    def start(*_, **__):
+        raise Started
+
+    monkeypatch.setattr("tail_dist.job.adaptation.run_method", start)
 
 
 def outcome(policy, source, **settings):
-    class Target(gym.Wrapper):
-        def reset(self, **_):
-            raise Moved
-
-    make = (lambda: gym.make(source)) if isinstance(source, str) else source
-    quick = {"source": {"steps_per_channel": 10, "updates_per_channel": 1}}
-    settings = {"workers": 0, "tracking": False, "cache": False, "auto": quick} | settings
-    with pytest.raises((Moved, InputError)) as caught:
-        tail_dist.adapt(policy, source, lambda: Target(make()), **settings)
-    return "accepted" if caught.type is Moved else str(caught.value)
+    with pytest.raises((Started, InputError)) as caught:
+        tail_dist.adapt(policy, source, source, workers=0, tracking=False, **settings)
+    return "accepted" if caught.type is Started else str(caught.value)
 
 
 def balance(batch):
@@ -95,6 +96,20 @@ def test_the_convention_that_works_is_named():
     assert "with `outputs: normalized`" in outcome(saved(-0.2), Slide)
     for outputs in ("normalized", "actions"):
         assert outcome({"path": saved(-0.2), "outputs": outputs}, Slide) == "accepted"
+
+
+def test_an_assumed_activation_is_said_and_a_better_one_is_named(capsys):
+    def checkpoint(scale, bias):
+        """Its gain is `scale` with ReLU and no bias, and twice that with a large bias."""
+        first = torch.cat([torch.eye(2), -torch.eye(2)])
+        weights = {"actor.0.weight": first, "actor.0.bias": torch.full((4,), bias)}
+        weights |= {"actor.2.weight": scale * first.T, "actor.2.bias": torch.zeros(2)}
+        torch.save({"model_state_dict": weights, "iter": 0}, "model_0.pt")
+        return "model_0.pt"
+
+    assert outcome(checkpoint(-0.5, 9.0), Slide) == "accepted"
+    assert "rsl_rl's default, ELU" in capsys.readouterr().err
+    assert "with `activation: relu`" in outcome(checkpoint(-1, 0.0), Slide)
 
 
 def test_under_wide_bounds_the_check_keeps_to_the_policy_s_own_range():

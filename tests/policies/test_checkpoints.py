@@ -21,7 +21,9 @@ from tail_dist.rollout.spaces import action_spec, observation_layout
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-GROUPS = ObservationLayout((Field(("critic",), (4,)), Field(("policy",), (4,)), Field(("x",), (1,))))
+GROUPS = ObservationLayout(
+    (Field(("critic",), (4,)), Field(("policy",), (4,)), Field(("x",), (1,)))
+)
 WIDE = ActionSpec(low=(-100.0,) * 2, high=(100.0,) * 2)
 CHANNELS = np.random.default_rng(0).normal(3, 6, (12, 9)).astype(np.float32)
 
@@ -143,9 +145,6 @@ class Noise(gym.Env):
     def reset(self, *, seed=None, options=None):
         return self.observation_space.sample(), {}
 
-    def state(self):
-        return None
-
     def step(self, action):
         return self.observation_space.sample(), 1.0, False, False, {}
 
@@ -173,7 +172,7 @@ def skrl_run(actions, mixin, separate=False, output="ACTIONS", apart=False, **ag
             "experiment": experiment | {"write_interval": 0, "checkpoint_interval": 8},
             **agent,
         },
-        "trainer": {"class": "SequentialTrainer", "timesteps": 8, "disable_progressbar": True},
+        "trainer": {"class": "SequentialTrainer", "timesteps": 8, "headless": True},
     }
     Path("run/params").mkdir(parents=True)
     Path("run/params/agent.yaml").write_text(yaml.dump(config, sort_keys=False))

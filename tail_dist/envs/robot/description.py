@@ -1,11 +1,12 @@
 """The YAML that describes a robot's deploy loop. docs/robots.md explains each key."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from tail_dist.envs.robot.deploy_configs import is_deploy_config, translated
 from tail_dist.episodes.stored import expanded
 from tail_dist.errors import InputError
 from tail_dist.validation import Strict, Whole, validated
@@ -122,10 +123,27 @@ def names_in(term: str, width: int, parts: Sequence[str] | None = None) -> list[
 def read_description(path: str | Path, **overrides: Any) -> Description:
     """The file's `scene` starts from the file's own folder."""
     file = expanded(path)
-    data = read_yaml(file)
-    if isinstance(data.get("scene"), str):
+    data = read_yaml(file, python_tags=True)
+    if is_deploy_config(data):
+        data = translated(file, data, overrides).keys
+    elif isinstance(data.get("scene"), str):
         data["scene"] = file.parent / expanded(data["scene"])
     try:
         return validated(Description, data | overrides)
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
+
+
+def is_description(path: str | Path) -> bool:
+    """Whether a YAML file describes a robot, and is no config of a run."""
+    data = read_yaml(expanded(path), python_tags=True)
+    return "observation" in data or is_deploy_config(data)
+
+
+def assumptions(path: str | Path, overrides: Mapping[str, Any]) -> list[str]:
+    """A note on what was filled in for another tool's config, if anything was."""
+    file = expanded(path)
+    data = read_yaml(file, python_tags=True)
+    assumed = translated(file, data, overrides).assumed if is_deploy_config(data) else []
+    heading = f"{file.name} does not say everything, so this is assumed (change it under `args`):"
+    return ["\n- ".join([heading, *assumed])] if assumed else []
