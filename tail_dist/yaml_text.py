@@ -15,10 +15,6 @@ NUMBERS = {
     "int": r"[-+]?[0-9][0-9_]*",
     "float": r"[-+]?([0-9][0-9_]*\.?[0-9_]*|\.[0-9]+)([eE][-+]?[0-9]+)?|[-+]?\.inf|\.nan",
 }
-HINTS = {
-    "\xa0": " It has a no-break space, as text from a web page may.",
-    "${": ' Between {braces} or [brackets], a variable needs quotes: "${NAME}".',
-}
 
 
 class _Loader(yaml.SafeLoader):
@@ -78,8 +74,11 @@ def parse_yaml(text: str | bytes, origin: str, python_tags: bool = False) -> Any
         return yaml.load(text, _DumpLoader if python_tags else _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        content = text.encode() if isinstance(text, str) else text
-        hint = "".join(hint for sign, hint in HINTS.items() if sign.encode() in content)
+        content, hint = text.encode() if isinstance(text, str) else text, ""
+        if "\xa0".encode() in content:
+            hint = " It has a no-break space, as text from a web page may."
+        elif b"${" in content and str(error.problem).endswith("got '{'"):
+            hint = ' Between {braces} or [brackets], a variable needs quotes: "${NAME}".'
         raise InputError(f"{origin}{line}: {error.problem}.{hint}") from error
     except yaml.reader.ReaderError as error:
         raise InputError(f"{origin} is not UTF-8 text: see position {error.position}.") from error

@@ -75,7 +75,7 @@ def summary(result: Mapping[str, Any]) -> RenderableType:
         parts += ["", Text(result["explanation"])]
     steps = f"{result['target_steps']:,} of at most {result['target_step_cap']:,}"
     if "falls" in result:
-        steps += f" (resets: {result['resets']:,}, falls: {result['falls']:,})"
+        steps += " (resets: {resets:,}, falls or other terminations: {falls:,})".format(**result)
     lines = [
         "",
         f"Target steps: {steps if result['target_step_cap'] else 'none, as it was recorded'}",

@@ -159,10 +159,9 @@ class StoredLedger(Ledger):
     def settle(self, ticket: int, delivery: Delivery) -> None:
         super().settle(ticket, delivery)
         header, cost = self._open.pop(ticket), self._costs[ticket]
-        is_broken_off = delivery.error is not None
-        if is_broken_off or delivery.lost or not delivery.episodes or self._held is not None:
+        if delivery.lost or not delivery.episodes or self._held is not None:
             charged = {"charged": cost.steps, "resets": cost.resets, "falls": cost.falls}
-            self._write(ticket, header | charged | {"broken_off": is_broken_off})
+            self._write(ticket, header | charged)
         if self._held is not None:
             self._held[ticket] = delivery.episodes
         else:
@@ -233,13 +232,8 @@ class StoredLedger(Ledger):
         charged = zip(("charged", "resets", "falls"), cost, strict=True)
         # A ticket that never reached remote storage leaves a gap, and its number is not reused.
         self._charge(int(file.stem), Cost(*(header.get(*each) for each in charged)))
-        # An episode may also be cut short on purpose, which version 1 did not know of.
-        is_broken_off = header.get("broken_off", header["version"] == 1)
         for entry, episode in zip(entries, episodes, strict=False):
-            is_whole = episode.ended or episode.steps == entry["steps"]
-            if entry["key"] != CHECK and (
-                is_whole or not is_broken_off or episode is not episodes[-1]
-            ):
+            if entry["key"] != CHECK and (episode.ended or episode.steps == entry["steps"]):
                 signature = np.array(entry["signature"], dtype=float)
                 self._stored[entry["key"]].append(_Stored(episode, signature, self.spent.steps))
                 self.seeds[episode] = entry.get("seed")
@@ -259,7 +253,7 @@ class StoredLedger(Ledger):
         """
         drive = request.behaviour
         if not isinstance(drive, Drive):
-            return np.empty(0)
+            return np.empty(0) if drive.feedback is None else _sample(drive.feedback)
         parts = [
             self._policy_signatures[drive.policy]
             if isinstance(drive.policy, int)

@@ -189,7 +189,7 @@ def test_nodes_that_an_autoscaler_may_add_count():
     assert placement.wait_seconds == 600
 
 
-@pytest.mark.parametrize("count", [2, None])
+@pytest.mark.parametrize("count", [pytest.param(2, marks=pytest.mark.slow), None])
 def test_replays_spread_over_source_actors_and_come_out_the_same(tmp_path, count, monkeypatch):
     monkeypatch.setattr("tail_dist.cluster.sources.STARTING_SECONDS", 0)
     monkeypatch.setattr("tail_dist.cluster.sources.BYTES_AN_ACTOR", 1)
@@ -208,6 +208,7 @@ def test_replays_spread_over_source_actors_and_come_out_the_same(tmp_path, count
         assert (len(set(simulator.events("step"))), actors.size) == (2, 2)
 
 
+@pytest.mark.slow
 def test_the_robot_has_a_process_of_its_own(tmp_path):
     source, robot = Robot(tmp_path / "source"), Robot(tmp_path / "robot")
     environments = {"source": (source, Role.SOURCE), "target": (robot, Role.TARGET)}

@@ -58,7 +58,7 @@ class _Rigged(gym.ObservationWrapper):
         return np.dot(self.rig.wiring, seen) + self.rig.noise * self.rig.rng.normal(size=len(seen))
 
 
-@pytest.mark.parametrize("method", ["auto", "tail"])
+@pytest.mark.parametrize("method", ["auto", pytest.param("tail", marks=pytest.mark.slow)])
 def test_a_rewired_target_is_refused_and_the_finished_run_is_untouched(method):
     rig = Rig(GRID, QUARTER_TURN)
     run = partial(adapt, staircase, GRID, rig, method=method)

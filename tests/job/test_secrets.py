@@ -85,6 +85,7 @@ def test_local_files_keep_the_arguments_for_their_owner_alone():
     assert "kumquat" not in json.loads(Path("run/run.json").read_text())["error"]
 
 
+@pytest.mark.slow
 def test_sync_withholds_what_an_older_run_stored(tmp_path):
     run = shutil.copytree(Path(__file__).parents[1] / "cli/version_1/run", tmp_path / "run")
     state = json.loads((run / "run.json").read_text()) | {"error": "401 for kumquat-1"}
@@ -96,6 +97,7 @@ def test_sync_withholds_what_an_older_run_stored(tmp_path):
     assert leaking(".") == []
 
 
+@pytest.mark.slow
 def test_a_sweep_shows_only_what_is_swept(ray_cluster, tmp_path):
     target = {"factory": f"{__file__}:refusing", "args": ARGS}
     sweep = {"parameters": {"target.args.speed": [1234]}}

@@ -128,6 +128,7 @@ def test_replays_use_the_whole_width_and_a_batch_is_no_image():
     assert (layout.size, layout.has_image) == (40, False)
 
 
+@pytest.mark.slow
 def test_an_experiment_opens_a_simulator_of_which_there_can_be_one_once():
     source = partial(LikeIsaacLab, GRID, 64)
     result = tail_dist.adapt(staircase, source, TURNED, workers=0, tracking=False, progress=False)
