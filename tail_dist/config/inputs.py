@@ -128,7 +128,8 @@ class EnvironmentConfig(Strict):
         if hidden := [key for key, value in leaves(self.args) if _is_hidden(value)]:
             raise InputError(
                 f"args.{hidden[0]} may be a secret, so it was not saved. "
-                f"Give it again, with an override such as target.args.{hidden[0]}=…"
+                f"Give it again as an override: source.args.{hidden[0]}=… or "
+                f"target.args.{hidden[0]}=…"
             )
         make: Callable[..., gym.Env]
         if self.id is not None:

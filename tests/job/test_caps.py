@@ -45,7 +45,13 @@ def counts(robot):
     return tuple(len(robot.events(kind)) for kind in ("step", "reset", "fall"))
 
 
-@pytest.mark.parametrize(("method", "workers"), [("auto", 0), *(pytest.param(*each, marks=pytest.mark.slow) for each in [("auto", 2), ("tail", 0)])])
+@pytest.mark.parametrize(
+    ("method", "workers"),
+    [
+        ("auto", 0),
+        *(pytest.param(*each, marks=pytest.mark.slow) for each in [("auto", 2), ("tail", 0)]),
+    ],
+)
 def test_falls_are_capped_and_counted_across_resumes(request, robot, method, workers):
     if workers:
         request.getfixturevalue("ray_cluster")

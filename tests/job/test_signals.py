@@ -113,7 +113,9 @@ def test_a_closed_terminal_does_not_keep_the_robot_from_closing(robot):
     assert read_recording("log.csv").steps == robot.steps
 
 
-@pytest.mark.parametrize(("number", "workers"), [*((each, 0) for each in SIGNALS), (signal.SIGINT, 1)])
+@pytest.mark.parametrize(
+    ("number", "workers"), [*((each, 0) for each in SIGNALS), (signal.SIGINT, 1)]
+)
 def test_adapt_stops_closes_and_keeps_every_step(ray_cluster, robot, number, workers):
     # The program's own handler, which may be an emergency stop, is still called.
     heard = []
