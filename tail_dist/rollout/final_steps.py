@@ -10,6 +10,9 @@ from tail_dist.rollout.batched import ALREADY_RESET
 
 FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")
 """Where Gymnasium and Stable-Baselines3 put it in such a step's info."""
+LEAST_CHANNELS = 4
+NEARER = 1.4
+"""How much nearer a reset lies to the start than to all of the episode's second half."""
 JUMP = 3
 """A change this many times a channel's largest until then is no step."""
 
@@ -34,7 +37,21 @@ def final_observation(
     if told is not None:
         # A wrapper that changes the observations leaves the one in the info as it was.
         return None if jumps[largest > 0].any() else told
-    # A crash stops the speeds. A reset also takes back the way that the episode has come.
+    return None if _is_reset(path, final, largest, jumps) else shown
+
+
+def _is_reset(path: np.ndarray, final: np.ndarray, largest: np.ndarray, jumps: np.ndarray) -> bool:
+    """Whether (channels,) `final` takes back the way that (steps, channels) `path` has come.
+
+    A crash does not: it stops only the speeds.
+    """
+    from_start, from_last = np.abs(final - path[0]), np.abs(final - path[-1])
     has_travelled = np.abs(path[-1] - path[0]) > JUMP * largest
-    is_back = jumps | (np.abs(final - path[0]) < np.abs(final - path[-1]) / 2)
-    return None if has_travelled.any() and is_back[has_travelled].mean() > 0.6 else shown
+    if has_travelled.any() and (jumps | (from_start < from_last / 2))[has_travelled].mean() > 0.6:
+        return True
+    # A gait goes nowhere, but with many channels no long step of it lands right by the start.
+    moves = largest > 0
+    if moves.sum() < LEAST_CHANNELS:
+        return False
+    from_each = np.linalg.norm((path - final)[:, moves] / largest[moves], axis=1)
+    return bool(NEARER * from_each[0] < from_each[len(path) // 2 :].min())

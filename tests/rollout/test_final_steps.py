@@ -20,6 +20,19 @@ class Resetting(gym.Wrapper):
         return seen, *outcome, info
 
 
+class Swinging(gym.Env):
+    """Joints that start near rest, and swing about it in long steps."""
+
+    observation_space = action_space = gym.spaces.Box(-1, 1, (12,), np.float64)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.np_random.uniform(-0.05, 0.05, 12), {}
+
+    def step(self, action):
+        return np.sign(action), 1.0, False, False, {}
+
+
 def played(env, seed):
     """The episode, and how many steps the runner owns to."""
     runner = Runner(lambda: env, Role.TARGET)
@@ -48,6 +61,14 @@ def test_the_episode_is_that_of_an_environment_that_waits(key, wrap, is_told, se
     assert true.steps == taken == charged
     np.testing.assert_array_equal(episode.observations, true.observations[: taken + is_told])
     assert episode.terminated and episode.rewards.sum() == true.rewards.sum()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_reset_at_the_time_limit_of_a_gait(seed):
+    env = gym.wrappers.TimeLimit(Swinging(), 50)
+    assert played(env, seed)[0].steps == 50
+    episode, charged = played(Resetting(env), seed)
+    assert (episode.steps, charged, episode.truncated) == (49, 50, True)
 
 
 def test_a_crash_is_no_reset():

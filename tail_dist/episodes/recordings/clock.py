@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tail_dist.episodes.episode import Episode
-from tail_dist.episodes.recordings.columns import unit_of
+from tail_dist.episodes.recordings.headers import unit_of
 
 SHORTEST_PERIOD = 4e-4
 """With no unit named, the unit is the one that puts a period between this and 0.4 s."""

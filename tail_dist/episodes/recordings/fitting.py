@@ -36,9 +36,8 @@ def fit_recording(
     ]
     layout, notes = recording.observations, recording.notes
     if not actions.is_discrete:
-        logged = _all_actions(recording)
-        check_range(logged, actions, "The recording", UNITS)
-        if share := np.mean(_excess(logged, actions) > ROUNDING):
+        logged = [as_actions(episode.actions, actions) for episode in recording.episodes]
+        if share := clipped_share(logged, actions, "The recording", UNITS):
             notes += (f"Clipped {100 * share:.2g}% of the logged actions to the action space.",)
     # A file that states its action space states its observation space too.
     is_bare = not (recording.declares_actions or layout.is_dict or layout.fields[0].shape[1:])
@@ -51,12 +50,12 @@ def _widened(layout: ObservationLayout, episodes: Sequence[Episode]) -> Observat
     """With float64 where float32 would blur a channel's movement, as beside a large offset."""
     if layout.has_image:
         return layout
-    logged = np.concatenate([episode.observations for episode in episodes])
+    logged = [episode.observations for episode in episodes]
     with np.errstate(over="ignore"):
-        lost = np.abs(logged - logged.astype(np.float32)).max(axis=0)
-    spread = np.ptp(logged, axis=0)
+        lost = np.max([np.abs(each - each.astype(np.float32)).max(axis=0) for each in logged], 0)
+    spread = np.ptp([end(each, axis=0) for each in logged for end in (np.min, np.max)], axis=0)
     # A constant loses nothing that matters, and neither does one with float64's own rounding in it.
-    blurred = (lost > 1e-4 * spread) & (spread > 1e-13 * np.abs(logged[0])) & (lost > 1e-6)
+    blurred = (lost > 1e-4 * spread) & (spread > 1e-13 * np.abs(logged[0][0])) & (lost > 1e-6)
     parts = np.split(blurred, np.cumsum([field.size for field in layout.fields])[:-1])
     fields = (
         replace(field, dtype="float64") if field.dtype == "float32" and own.any() else field
@@ -97,21 +96,27 @@ def fit_actions(values: np.ndarray, spec: ActionSpec, owner: str) -> np.ndarray:
     return as_actions(values, spec)
 
 
-def _excess(actions: np.ndarray, spec: ActionSpec) -> np.ndarray:
-    """(steps, size) how far each lies outside a Box, in half ranges."""
-    outside = np.abs(actions - np.clip(actions, spec.low, spec.high))
-    return outside / np.where(spec.radius > 0, spec.radius, np.inf)
+def clipped_share(
+    sequences: Sequence[np.ndarray], spec: ActionSpec, owner: str, advice: str = ""
+) -> float:
+    """The share of these (steps, size) actions that lie outside a Box.
 
-
-def check_range(actions: np.ndarray, spec: ActionSpec, owner: str, advice: str = "") -> None:
-    """Refuse (steps, size) actions of which clipping to a Box would leave little but the signs."""
-    shares = np.mean(_excess(actions, spec) > FAR_OUTSIDE, axis=0)
-    if shares[at := int(shares.argmax())] >= FAR_SHARE:
+    They are refused where clipping would leave little but their signs.
+    """
+    outside, far_outside = np.zeros((2, spec.size))
+    low, high, radius = np.array(spec.low), np.array(spec.high), spec.radius
+    for actions in sequences:
+        excess = np.maximum(low - actions, actions - high) / np.where(radius > 0, radius, np.nan)
+        outside += (excess > ROUNDING).sum(axis=0)
+        far_outside += (excess > FAR_OUTSIDE).sum(axis=0)
+    steps = sum(map(len, sequences))
+    if far_outside[at := int(far_outside.argmax())] >= FAR_SHARE * steps:
+        values = np.concatenate([actions[:, at] for actions in sequences])
         raise InputError(
-            f"{owner} has action {at} between {actions[:, at].min():g} and "
-            f"{actions[:, at].max():g}, far outside its range of {spec.low[at]:g} to "
-            f"{spec.high[at]:g}.{advice}"
+            f"{owner} has action {at} between {values.min():g} and {values.max():g}, far outside "
+            f"its range of {low[at]:g} to {high[at]:g}.{advice}"
         )
+    return float(outside.mean() / steps)
 
 
 def shared_action_spec(source: Recording, target: Recording) -> ActionSpec:

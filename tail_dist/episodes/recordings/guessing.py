@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from tail_dist.episodes.recordings.columns import ColumnSettings, find_roles, words
+from tail_dist.episodes.recordings.columns import ColumnSettings, find_roles
+from tail_dist.episodes.recordings.headers import words
 from tail_dist.episodes.recordings.messages import STAMP
 from tail_dist.episodes.recordings.table import Stream
 from tail_dist.episodes.recordings.terms import Term

@@ -16,9 +16,9 @@ from tail_dist.episodes.recordings.columns import (
     ColumnSettings,
     MissingColumns,
     Selection,
-    natural_order,
     select_columns,
 )
+from tail_dist.episodes.recordings.headers import natural_order
 from tail_dist.episodes.recordings.joining import table_recording
 from tail_dist.episodes.recordings.recording import Recording
 from tail_dist.episodes.recordings.streams import read_streams, time_column

@@ -17,14 +17,10 @@ import pyarrow.parquet as pq
 
 from tail_dist.episodes.files import HEADER
 from tail_dist.episodes.recordings.arrow_columns import RaggedLists, to_numbers
-from tail_dist.episodes.recordings.columns import (
-    ColumnSettings,
-    Selection,
-    natural_order,
-    select_columns,
-)
+from tail_dist.episodes.recordings.columns import ColumnSettings, Selection, select_columns
 from tail_dist.episodes.recordings.conversion import to_columns
 from tail_dist.episodes.recordings.fitting import fit_recording
+from tail_dist.episodes.recordings.headers import natural_order
 from tail_dist.episodes.recordings.joining import table_recording
 from tail_dist.episodes.recordings.recording import FORMAT, VERSION, Recording, check_size
 from tail_dist.episodes.recordings.table import Stream, Table

@@ -9,7 +9,7 @@ from tail_dist.episodes.recordings.boundaries import ordered_rows
 from tail_dist.episodes.recordings.columns import ColumnSettings
 from tail_dist.episodes.recordings.conversion import numbering
 from tail_dist.episodes.recordings.csv_file import read_table, write_columns
-from tail_dist.episodes.recordings.fitting import check_range, fit_actions
+from tail_dist.episodes.recordings.fitting import clipped_share, fit_actions
 from tail_dist.episodes.spaces import ActionSpec
 from tail_dist.episodes.stored import expanded, reading
 
@@ -34,5 +34,5 @@ def read_probes(given: str | Path, actions: ActionSpec) -> list[np.ndarray]:
             fit_actions(values[span], actions, f"Probe {at}") for at, span in enumerate(rows.spans)
         ]
         if not actions.is_discrete:
-            check_range(values, actions, "It")
+            clipped_share([values], actions, "It")
         return probes

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tail_dist.episodes.recordings.columns import ColumnSettings, MissingColumns, natural_order
+from tail_dist.episodes.recordings.columns import ColumnSettings, MissingColumns
 from tail_dist.episodes.recordings.formats import format_module, format_of
+from tail_dist.episodes.recordings.headers import natural_order
 from tail_dist.episodes.recordings.recording import (
     Recording,
     as_actions,

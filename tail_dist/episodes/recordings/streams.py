@@ -17,12 +17,11 @@ from tail_dist.episodes.recordings.columns import (
     channel_parts,
     find_role,
     find_roles,
-    listing,
     term_columns,
     with_parts,
-    words,
 )
 from tail_dist.episodes.recordings.guessing import arm_columns
+from tail_dist.episodes.recordings.headers import listing, words
 from tail_dist.episodes.recordings.joining import Samples, joined_recording, stream_times, unwound
 from tail_dist.episodes.recordings.messages import STAMP
 from tail_dist.episodes.recordings.recording import Recording
