@@ -1,0 +1,179 @@
+"""The learner on a GPU beside the CPU, and what it gains from working while actors collect.
+
+python -m benchmarks.learner [devices] [overlap]
+"""
+
+import argparse
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import torch
+
+from tail_dist.episodes import ActionSpec, Episode, ObservationLayout
+from tail_dist.methods.problem import Outcome, Problem, SilentReporter, Verdict
+from tail_dist.methods.settings import TailSettings
+from tail_dist.methods.source.training import train
+from tail_dist.methods.source.transitions import Transitions
+from tail_dist.methods.tail import run_tail
+from tail_dist.rollout.domains import LiveDomain, RecordedDomain
+from tail_dist.rollout.ledger import StoredLedger
+from tail_dist.rollout.requests import Domain
+from tail_dist.rollout.runner import Role
+
+CHANNELS, STEPS, ACTIONS = 17, 50, ActionSpec(low=(-1,) * 6, high=(1,) * 6)
+SHAPES = ((1, 32), (1, 128), (8, 128), (32, 128))
+"""Starts, and episodes in a batch."""
+WARM_UP, TIMED = 3, 10
+CPU_THREADS = 4
+UPDATES = 2000
+OVERLAP = TailSettings(explore=1, action_weight=1, reuse=True, starts=8, max_length=25)
+OVERLAP_ITERATIONS = 60
+
+
+class Enough(Exception):
+    pass
+
+
+class Clock(SilentReporter):
+    """Notes when each iteration ends, and stops the loop after `iterations`."""
+
+    def __init__(self, iterations: int) -> None:
+        self.iterations, self.times = iterations, []
+
+    def metrics(self, values, undo=None) -> None:
+        self.times.append(time.perf_counter())
+        self.undo = undo
+        if len(self.times) > self.iterations:
+            raise Enough
+
+
+class Still:
+    """A policy that never has to act: the episodes are recorded or random."""
+
+    def act(self, observations, state=None, rng=None):
+        return np.sign(observations[:, :1]), None
+
+
+def walks(count: int, seed: int) -> list[Episode]:
+    rng = np.random.default_rng(seed)
+    return [
+        Episode(rng.normal(size=(STEPS + 1, CHANNELS)).cumsum(0), ACTIONS.sample(rng, STEPS))
+        for _ in range(count)
+    ]
+
+
+def iteration_seconds(starts: int, batch: int, device: str) -> float:
+    """Between two recordings, so that all the time is the learner's."""
+    layout, clock = ObservationLayout.vector(CHANNELS), Clock(WARM_UP + TIMED)
+    sides = (RecordedDomain(layout, ACTIONS, walks(batch, seed)) for seed in (0, 1))
+    settings = TailSettings(action_weight=1, reuse=True, starts=starts, episodes=batch // 4)
+    with suppress(Enough):
+        run_tail(Problem([Still()], *sides, STEPS, reporter=clock, device=device), settings, 0)
+    return float(np.median(np.diff(clock.times[WARM_UP:])))
+
+
+def training_seconds(device: str) -> float:
+    steps = Transitions.of(walks(400, 0), ACTIONS)
+    train(steps, 10, device)
+    start = time.perf_counter()
+    train(steps, UPDATES, device)
+    return time.perf_counter() - start
+
+
+def report_devices() -> None:
+    if not torch.cuda.is_available():
+        print("devices: not measured. It needs a CUDA device.")
+        return
+    torch.set_num_threads(CPU_THREADS)
+    print(f"{torch.cuda.get_device_name()} beside {CPU_THREADS} CPU threads")
+    jobs = {
+        f"an iteration, {starts} starts × {batch} episodes": partial(iteration_seconds, starts, batch)
+        for starts, batch in SHAPES
+    }
+    for name, job in (jobs | {f"the dynamics model, {UPDATES} updates": training_seconds}).items():
+        cpu, gpu = job("cpu"), job("cuda")
+        print(f"  {name:42} CPU {cpu * 1e3:6.0f} ms  GPU {gpu * 1e3:6.0f} ms  {cpu / gpu:.1f}×")
+
+
+class Waiting(gym.Wrapper):
+    """Waits before each episode, as hardware does."""
+
+    def __init__(self, seconds: float) -> None:
+        super().__init__(gym.make("Pendulum-v1"))
+        self._seconds = seconds
+
+    def reset(self, **arguments):
+        time.sleep(self._seconds)
+        return self.env.reset(**arguments)
+
+
+def timed_loop(problem: Problem, in_turns: bool) -> Outcome:
+    """Runs in the learner's actor. With `in_turns`, it waits for every collection at once."""
+    if in_turns:
+        for domain in (problem.source, problem.target):
+            domain.collect = lambda requests, submit=domain.submit: submit(requests)()
+            domain.submit = partial(Domain.submit, domain)
+    clock = Clock(WARM_UP + OVERLAP_ITERATIONS)
+    with suppress(Enough):
+        run_tail(replace(problem, reporter=clock), OVERLAP, problem.target.steps_left())
+    seconds = (clock.times[-1] - clock.times[WARM_UP]) / OVERLAP_ITERATIONS
+    return Outcome(clock.undo, Verdict.FAILED, evidence={"iteration": {"seconds": seconds}})
+
+
+def overlap_run(waiting: float, in_turns: bool) -> tuple[float, np.ndarray]:
+    """Seconds an iteration, and the last map's weights. Episodes go through a ledger's files."""
+    from tail_dist.cluster.settings import ClusterSettings
+    from tail_dist.job.engines import ray_engine
+
+    environments = {
+        "source": (partial(Waiting, 0), Role.SOURCE),
+        "target": (partial(Waiting, waiting), Role.TARGET),
+    }
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        ray_engine(environments, ClusterSettings(learner_cpus=1), 1, 1) as engine,
+    ):
+        engine.use_policies([Still()])
+        source, target = map(engine.pool, environments)
+        spaces = target.observations, target.actions
+        ledger = StoredLedger(Path(folder), *spaces, [Still()], 3, lambda _: None)
+        domains = LiveDomain(source), LiveDomain(target, 20_000, ledger=ledger)
+        method = partial(timed_loop, in_turns=in_turns)
+        outcome = engine.learn(method, lambda: Problem([Still()], *domains, 200))
+    return outcome.evidence["iteration"]["seconds"], outcome.undo.transform.weight
+
+
+def report_overlap() -> None:
+    from tail_dist.cluster.embedded import ray_session
+
+    with ray_session(cpus=4):
+        learning, _ = overlap_run(0, in_turns=False)
+        # The budget gives five episodes an iteration.
+        runs = [overlap_run(learning / 5, in_turns) for in_turns in (True, False)]
+    (turns, first), (together, second) = runs
+    if not np.array_equal(first, second):
+        raise SystemExit("Overlapping changed the map.")
+    print(f"An iteration with a target that never waits: {learning * 1e3:.0f} ms")
+    print(f"With one that waits as long: {turns * 1e3:.0f} ms in turns, ", end="")
+    print(f"{together * 1e3:.0f} ms overlapped: {turns / together:.2f}×")
+
+
+def main() -> None:
+    parts = {"devices": report_devices, "overlap": report_overlap}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)} (default: all)")
+    chosen = parser.parse_args().parts
+    if unknown := set(chosen) - set(parts):
+        parser.error(f"unknown part {unknown.pop()!r}")
+    for part in chosen or parts:
+        parts[part]()
+
+
+if __name__ == "__main__":
+    main()
