@@ -21,6 +21,7 @@ from tail_dist.methods.settings import TailSettings
 from tail_dist.methods.source.training import train
 from tail_dist.methods.source.transitions import Transitions
 from tail_dist.methods.tail import run_tail
+from tail_dist.methods.tail.reuse import COLLECTING_ITERATIONS
 from tail_dist.rollout.domains import LiveDomain, RecordedDomain
 from tail_dist.rollout.ledger import StoredLedger
 from tail_dist.rollout.requests import Domain
@@ -33,7 +34,9 @@ WARM_UP, TIMED = 3, 10
 CPU_THREADS = 4
 UPDATES = 2000
 OVERLAP = TailSettings(explore=1, action_weight=1, reuse=True, starts=8, max_length=25)
-OVERLAP_ITERATIONS = 60
+OVERLAP_ITERATIONS, OVERLAP_BUDGET = 60, 20_000
+OVERLAP_EPISODES = OVERLAP_BUDGET // (COLLECTING_ITERATIONS * OVERLAP.max_length)
+"""New ones an iteration."""
 
 
 class Enough(Exception):
@@ -93,7 +96,9 @@ def report_devices() -> None:
     torch.set_num_threads(CPU_THREADS)
     print(f"{torch.cuda.get_device_name()} beside {CPU_THREADS} CPU threads")
     jobs = {
-        f"an iteration, {starts} starts × {batch} episodes": partial(iteration_seconds, starts, batch)
+        f"an iteration, {starts} starts × {batch} episodes": partial(
+            iteration_seconds, starts, batch
+        )
         for starts, batch in SHAPES
     }
     for name, job in (jobs | {f"the dynamics model, {UPDATES} updates": training_seconds}).items():
@@ -143,7 +148,7 @@ def overlap_run(waiting: float, in_turns: bool) -> tuple[float, np.ndarray]:
         source, target = map(engine.pool, environments)
         spaces = target.observations, target.actions
         ledger = StoredLedger(Path(folder), *spaces, [Still()], 3, lambda _: None)
-        domains = LiveDomain(source), LiveDomain(target, 20_000, ledger=ledger)
+        domains = LiveDomain(source), LiveDomain(target, OVERLAP_BUDGET, ledger=ledger)
         method = partial(timed_loop, in_turns=in_turns)
         outcome = engine.learn(method, lambda: Problem([Still()], *domains, 200))
     return outcome.evidence["iteration"]["seconds"], outcome.undo.transform.weight
@@ -154,8 +159,7 @@ def report_overlap() -> None:
 
     with ray_session(cpus=4):
         learning, _ = overlap_run(0, in_turns=False)
-        # The budget gives five episodes an iteration.
-        runs = [overlap_run(learning / 5, in_turns) for in_turns in (True, False)]
+        runs = [overlap_run(learning / OVERLAP_EPISODES, in_turns) for in_turns in (True, False)]
     (turns, first), (together, second) = runs
     if not np.array_equal(first, second):
         raise SystemExit("Overlapping changed the map.")

@@ -1,6 +1,7 @@
 """Line 4 of Algorithm 1, when earlier target episodes stay in use."""
 
 from collections.abc import Callable, Sequence
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,6 @@ from tail_dist.methods.settings import LoopSettings
 from tail_dist.methods.tail.sampling import (
     LEAST_EPISODES,
     LEAST_STEPS,
-    WANTED_ITERATIONS,
     Sampler,
     Sides,
     choose,
@@ -21,9 +21,11 @@ from tail_dist.methods.tail.sampling import (
 from tail_dist.policies.protocol import Policy
 from tail_dist.rollout.requests import EpisodeRequest, Script
 
-WANTED_EPISODES = 600
+WANTED_EPISODES = 300
 """A small budget gets shorter episodes, so that there are this many."""
 LEAST_LENGTH = 20
+COLLECTING_ITERATIONS = 100
+"""A small budget is spread over this many, so that later maps get to act too."""
 
 
 class ReusingSampler(Sampler):
@@ -44,6 +46,8 @@ class ReusingSampler(Sampler):
         self._collecting: Callable[[], list[Episode]] = list
         self._replaying: Callable[[], Sides] = _no_episodes
         self.source = [[episode for pool in self.source for episode in pool]]
+        spending = COLLECTING_ITERATIONS * fmean(episode.steps for episode in self.source[0])
+        self._count = min(max(int(self._planned / spending), 1), self._source_count)
         if problem.target.recorded:
             self._keep(
                 self._replay([each.head(self._length) for each in problem.target.recorded])()
@@ -92,12 +96,10 @@ class ReusingSampler(Sampler):
         super().load_state_dict(state["rng"])
         self._replays, self._target = map(_unpacked, state["sides"])
 
-    def _plan(self, steps: int) -> None:
-        """Spread the budget over the iterations, so that later maps get to act too."""
+    def _plan(self) -> None:
         if not self._problem.target.recorded:
-            fitting = max(steps // WANTED_EPISODES, LEAST_LENGTH)
-            self._length = min(self._length, fitting, steps // LEAST_STEPS)
-        self._count = min(max(steps // (WANTED_ITERATIONS * self._length), 1), self._source_count)
+            fitting = max(self._planned // WANTED_EPISODES, LEAST_LENGTH)
+            self._length = min(self._length, fitting, self._planned // LEAST_STEPS)
 
     def _order(self, undo: UndoMap, learned: Policy | None, count: int) -> None:
         if requests := self._target_requests(undo, learned, count):

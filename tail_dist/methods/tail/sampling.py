@@ -54,7 +54,8 @@ class Sampler:
         else:
             longest = max(episode.steps for episode in first)
         self._length = min(self._length, longest)
-        self._plan(min(self._budget, problem.first_cap - self._reserved) // self._policies)
+        self._planned = min(self._budget, problem.first_cap - self._reserved) // self._policies
+        self._plan()
         more = self._source_episodes(SOURCE_BATCHES * self._source_count)
         self.source = [[episode.head(self._length) for episode in pool] for pool in more]
 
@@ -95,8 +96,9 @@ class Sampler:
     def _steps_left(self) -> int:
         return self._problem.target.steps_left() - self._reserved
 
-    def _plan(self, steps: int) -> None:
-        """Give up episodes first, and then length, until a batch fits its share of `steps`."""
+    def _plan(self) -> None:
+        """Give up episodes first, and then length, until a batch fits its share of the budget."""
+        steps = self._planned
         count = max(steps // (WANTED_ITERATIONS * self._length), LEAST_EPISODES)
         self._count = min(count, self._source_count)
         fitting = max(steps // (LEAST_ITERATIONS * self._count), LEAST_LENGTH)
