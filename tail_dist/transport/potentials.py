@@ -10,15 +10,19 @@ WAYPOINTS = 12
 HIDDEN = 64
 
 
+@torch.no_grad()
 def describe(trajectories: Sequence[torch.Tensor]) -> torch.Tensor:
     """N standardised trajectories (length, dim) -> (N, features), with no gradient.
 
     The features are evenly spaced waypoints, each channel's mean and deviation, and the length.
     They are taken once a batch, so a dual step costs the same for long episodes as for short.
     """
-    padded = nn.utils.rnn.pad_sequence([each.detach().float() for each in trajectories], True)
-    device = padded.device
-    lengths = torch.tensor([len(each) for each in trajectories], device=device)[:, None]
+    steps, counts = torch.cat(list(trajectories)).float(), [each.shape[0] for each in trajectories]
+    device = steps.device
+    lengths = torch.tensor(counts, device=device)[:, None]
+    # pad_sequence would launch a copy for each trajectory, which is most of a GPU's time.
+    padded = steps.new_zeros(len(counts), max(counts), steps.shape[1])
+    padded[torch.arange(max(counts), device=device) < lengths] = steps
     times = (torch.linspace(0, 1, WAYPOINTS, device=device) * (lengths - 1)).round().long()
     waypoints = padded.take_along_dim(times[..., None], dim=1).flatten(1)
     mean = padded.sum(1) / lengths

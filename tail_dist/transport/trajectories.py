@@ -21,7 +21,7 @@ class Trajectories:
         steps = torch.cat(list(side))
         if steps.dtype != torch.float64:
             steps = steps.float()
-        joined = cls(steps, starts_of([len(one) for one in side]))
+        joined = cls(steps, starts_of([one.shape[0] for one in side]))
         if not steps.isfinite().all():
             check_finite(joined.to_numpy(), name)
         return joined

@@ -1,6 +1,7 @@
 """The learner on a GPU where there is one, and what stands in for that where there is none."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,12 +10,16 @@ import torch
 import tail_dist
 from tail_dist.cluster.threads import best_device
 from tail_dist.episodes import ActionSpec
+from tail_dist.maps import AffineMap
 from tail_dist.methods.settings import AdversarialSettings, TailSettings
 from tail_dist.methods.tail import run_tail
-from tail_dist.methods.tail.critics import Discriminator
+from tail_dist.methods.tail.critics import Batch, Discriminator, TransportCritic
+from tail_dist.methods.tail.starts import first_maps
+from tail_dist.methods.tail.trainable import Whitening
 from tail_dist.policies.loading import load_policy
 from tests.cameras import grid, seek
 from tests.methods.tail.test_algorithm import FORMS, Crash, Store, from_demonstrations
+from tests.methods.tail.test_few_steps import FOUR, walks
 from tests.methods.tail.worlds import HighEntropy, grid_error, problem_of, rotation
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
@@ -60,15 +65,23 @@ def test_the_discriminators_state_does_not_depend_on_its_device():
 
 
 @needs_gpu
-@pytest.mark.parametrize(("run", "settings"), FORMS)
-@pytest.mark.parametrize("family", ["affine", "neural"])
-def test_a_gpu_takes_the_same_first_steps_as_the_cpu(run, settings, family):
-    maps = []
-    for device in ("cpu", "cuda"):
-        problem = problem_of(rotation(30), [HighEntropy()], device=device)
-        run(problem, settings(family=family), 1000)
-        maps.append(problem.reporter.maps[3](np.eye(2)))
-    np.testing.assert_allclose(*maps, atol=0.01)
+@pytest.mark.parametrize(
+    ("critic", "settings"), [(TransportCritic, FOUR), (Discriminator, AdversarialSettings())]
+)
+def test_a_gpu_gives_the_cpus_distances_and_gradients(critic, settings):
+    def assessed(device):
+        rng = np.random.default_rng(0)
+        source, target = walks(16, rng), walks(16, rng)
+        scaling, identity = Whitening.of(source), AffineMap(np.eye(2), np.zeros(2))
+        maps = first_maps(identity, source, target, scaling, replace(FOUR, family="neural"), rng)
+        own = critic(settings, 2, 0, device, FOUR.starts, ActionSpec(3))
+        sides = (source, None), (target, maps.to(device))
+        own.compare(*(Batch.of(episodes, scaling, device, undo) for episodes, undo in sides))
+        found = own.assess()
+        gradients = torch.autograd.grad(found.distance.sum(), list(maps.parameters()))
+        return [each.cpu() for each in (found.distance, found.blame, *gradients)]
+
+    torch.testing.assert_close(assessed("cuda"), assessed("cpu"), rtol=1e-3, atol=1e-4)
 
 
 @needs_gpu
@@ -118,6 +131,8 @@ def test_a_gpu_trains_the_dynamics_model():
 
     torch.cuda.reset_peak_memory_stats()
     target = {"distortions": [{"kind": "dense"}]}
-    result = tail_dist.adapt(balance, "CartPole-v1", target, cache=False, **QUIET)
+    result = tail_dist.adapt(
+        balance, "CartPole-v1", target, cache=False, cluster={"learner_gpus": 1}, **QUIET
+    )
     assert torch.cuda.max_memory_allocated() > 0
     assert result.verdict == "restored" and result.score.recovery > 0.95
