@@ -165,7 +165,7 @@ class _Run:
             if source_log is None:
                 runner = checking.enter_context(closing(Runner(*environments["source"])))
                 self.policies, self.horizon = inputs.tried_in_source(config, entries, runner)
-                findings = check_policies(config, runner, self.horizon)
+                findings = check_policies(config, runner)
                 if not config.workers:
                     # It stays open, since some simulators start only once in a process.
                     stack.push(checking.pop_all())

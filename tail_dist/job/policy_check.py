@@ -23,8 +23,8 @@ LONGEST = 1000
 """Steps of an episode."""
 LEAST_PROGRESS = 0.1
 """The share of the way from random actions to the environment's own `reward_threshold`."""
-LEAST_SURVIVAL = 3
-"""How many times as long as blind actions a policy must last, where both always fall."""
+LEAST_LEAD = 3
+"""A policy that nearly always falls must last or earn this many times what blind actions do."""
 RIVAL_LEAD = 0.25
 """The share of a rival reading's gain over blind actions that the policy may fall short by."""
 ASSUMED_ELU = "has no agent.yaml, so it runs with rsl_rl's default, ELU. Set `activation` if not."
@@ -65,24 +65,26 @@ class Finding:
     is_fatal: bool
 
 
-def check_policies(config: Config, source: Runner, horizon: int) -> list[Finding]:
+def check_policies(config: Config, source: Runner) -> list[Finding]:
     """What speaks against each of the runner's policies."""
-    findings, steps = [], min(horizon, LONGEST)
-    for number, policy in enumerate(source.policies if config.check_policy else ()):
-        trials = _Trials(source, policy, steps, sampled=config.method != "auto")
-        fall, task = trials.fall(), stock_task(source)
-        is_whole = task is not None and task.max_episode_steps == steps
-        threshold = task.reward_threshold if task and is_whole else None
-        fault = trials.misreading() or fall or _shortfall(trials.own, trials.random, threshold)
-        name = f"Policy {number + 1}" if len(source.policies) > 1 else "The policy"
-        if fault is None:
-            if "activation: relu" in getattr(policy, "rivals", ()):
-                findings.append(Finding(f"{name} {ASSUMED_ELU}", is_fatal=False))
-            continue
-        # We cannot misread a user's own code, and their own rewards may be for another task.
-        is_fatal = bool(fall or task or config.policy[number].path)
-        claim = "does not work" if is_fatal else "may not work"
-        findings.append(Finding(f"{name} {claim} in its own source: {fault}", is_fatal))
+    if not config.check_policy:
+        return []
+    # Not the run's horizon, which may be only how long a falling policy lasts.
+    findings, steps = [], min(config.max_episode_steps or LONGEST, LONGEST)
+    for number, (entry, policy) in enumerate(zip(config.policy, source.policies, strict=True)):
+        name = f"Policy {number + 1}" if len(config.policy) > 1 else "The policy"
+        trials = _Trials(source, policy, steps, sampled=False)
+        fault = trials.fault()
+        # The other methods learn from sampled actions, so it is enough that those work.
+        if fault and config.method != "auto":
+            fault = _Trials(source, policy, steps, sampled=True).fault() and fault
+        if fault:
+            # We cannot misread a user's own code, and their own rewards may be for another task.
+            is_fatal = not entry.train and bool(entry.path or stock_task(source) or trials.fall())
+            claim = "does not work" if is_fatal else "may not work"
+            findings.append(Finding(f"{name} {claim} in its own source: {fault}", is_fatal))
+        elif "activation: relu" in getattr(policy, "rivals", ()):
+            findings.append(Finding(f"{name} {ASSUMED_ELU}", is_fatal=False))
     return findings
 
 
@@ -109,10 +111,16 @@ class _Trials:
             idle = Script(np.tile(np.clip(source.actions.centre, spec.low, spec.high), (steps, 1)))
             self._blind.append(_Trial(source, lambda _seed: idle, steps))
 
+    def fault(self) -> str | None:
+        task, threshold = stock_task(self._source), None
+        if task is not None and (task.max_episode_steps or np.inf) <= self._steps:
+            threshold = task.reward_threshold
+        return self._misreading() or self.fall() or _shortfall(self.own, self.random, threshold)
+
     def fall(self) -> str | None:
         return next(filter(None, (_falls(self.own, blind) for blind in self._blind)), None)
 
-    def misreading(self) -> str | None:
+    def _misreading(self) -> str | None:
         policy = self._policy
         if not isinstance(policy, NetworkPolicy):
             return None
@@ -191,18 +199,18 @@ def _shortfall(own: _Trial, random: _Trial, threshold: float | None) -> str | No
 
 
 def _falls(own: _Trial, blind: _Trial) -> str | None:
-    """Whether the policy nearly always falls, and hardly later than actions that ignore all."""
+    """Whether the policy nearly always falls, and gets hardly further than blind actions."""
     for count in EPISODES[:2]:
-        if any(np.mean(list(map(_fell, one.episodes(count)))) < 0.75 for one in (own, blind)):
+        if np.mean([_fell(episode) for episode in own.episodes(count)]) < 0.75:
             return None
         lengths = np.array([[each.steps for each in one.episodes(count)] for one in (own, blind)])
         ours, theirs = lengths.mean(axis=1)
         # Some tasks end when they please, whatever is done.
-        if ours >= LEAST_SURVIVAL * theirs or np.array_equal(*lengths):
+        if ours >= LEAST_LEAD * theirs or np.array_equal(*lengths):
             return None
-    if ours > theirs and own.mean >= LEAST_SURVIVAL * blind.mean > 0:
+    if own.mean >= LEAST_LEAD * max(blind.mean, 0):
         return None
-    return f"it falls after {ours:.0f} steps, and blind actions after {theirs:.0f}. {ADVICE}"
+    return f"it falls after {ours:.0f} steps, and blind actions last {theirs:.0f}. {ADVICE}"
 
 
 def _fell(episode: Episode) -> bool:

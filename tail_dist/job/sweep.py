@@ -157,8 +157,8 @@ def _prepare_sources(examples: list[Config], folder: RunFolder, progress: Progre
         entries = inputs.trained(config, folder.path, progress.show_detail)
         if config.source.recording is None:
             with closing(Runner(config.source.maker(), Role.SOURCE)) as runner:
-                _, horizon = inputs.tried_in_source(config, entries, runner)
-                refuse_fatal(check_policies(config, runner, horizon), config.source.assumptions)
+                inputs.tried_in_source(config, entries, runner)
+                refuse_fatal(check_policies(config, runner), config.source.assumptions)
     progress.show_detail("")
 
 

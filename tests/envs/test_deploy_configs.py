@@ -70,7 +70,7 @@ def test_unitree_s_config_for_the_real_robot_and_other_widths():
     assert next(iter(read.observation.items())) == ("linvel", (2,))
     for change, message in [
         ({"num_obs": 99}, "observation: the terms that make up num_obs: 99"),
-        ({"max_cmd": [1]}, "wrong kind or length"),
+        ({"max_cmd": [1, 2, "fast"]}, "max_cmd.2: This must be a number"),
     ]:
         with pytest.raises(InputError, match=message):
             read_description(written("real.yaml", real | change))
@@ -159,9 +159,9 @@ def test_joints_that_every_part_lists_need_not_be_given():
         ("scene.robot.actuators.a.stiffness", None, "gains: some are in the USD file"),
         ("actions.joint_pos.class_type", "mdp:JointEffortAction", "one JointPositionAction"),
         ("actions.joint_pos.joint_names", [".*_knee"], "the same joints in one order"),
-        ("actions.joint_pos.joint_names", ["("], "wrong kind"),
+        ("actions.joint_pos.joint_names", ["("], "unterminated"),
         ("actions", 12, "direct Isaac Lab task"),
-        ("sim", {}, "The key 'dt' is missing"),
+        ("sim", {}, "'dt' is missing"),
     ],
 )
 def test_what_a_description_cannot_hold_is_named(path, value, message):

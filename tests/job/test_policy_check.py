@@ -1,5 +1,7 @@
 """A policy that does not work in its own source is refused before the target moves."""
 
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -46,6 +48,13 @@ def test_a_policy_that_falls_is_refused_unless_the_user_insists():
     assert "The policy does not work in its own source: it falls" in outcome(lean, "CartPole-v1")
     assert "Policy 2 does not work" in outcome([balance, lean], "CartPole-v1")
     assert outcome(lean, "CartPole-v1", check_policy=False) == "accepted"
+
+
+def test_a_robot_that_falls_is_refused_though_it_outlasts_random_actions():
+    pup = Path(__file__).parents[2] / "examples/pup"
+    trot, robot = f"{pup / 'trot.py'}:trot", str(pup / "robot.yaml")
+    assert outcome(trot, robot) == "accepted"
+    assert "it falls" in outcome(trot, {"robot": robot, "args": {"action_scale": 1.5}})
 
 
 class Slide(gym.Env):

@@ -6,7 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pydantic import ConfigDict, PositiveFloat, PositiveInt
+
+from tail_dist.episodes.stored import reading
 from tail_dist.errors import InputError
+from tail_dist.validation import Strict, validated
 
 _ROOT = "{LEGGED_GYM_ROOT_DIR}/"
 _UNITREE_CLOCK = {"period": 0.8}
@@ -53,14 +57,11 @@ def is_deploy_config(data: Mapping[str, Any]) -> bool:
 
 def translated(file: Path, data: Mapping[str, Any], given: Mapping[str, Any]) -> Translation:
     result = Translation(given)
-    try:
-        (_from_unitree if "default_angles" in data else _from_isaac_lab)(file, data, result)
-    except InputError:
-        raise
-    except KeyError as error:
-        raise InputError(f"{file}: The key {error} is missing.") from error
-    except (ArithmeticError, AttributeError, TypeError, ValueError, re.error) as error:
-        raise InputError(f"{file}: A value is of the wrong kind or length: {error}") from error
+    with reading(file, "a robot's config"):
+        if "default_angles" in data:
+            _from_unitree(file, validated(_Unitree, data), result)
+        else:
+            _from_isaac_lab(file, data, result)
     if result.missing:
         raise InputError(
             "\n- ".join([f"{file} leaves this unsaid:", *result.missing])
@@ -69,45 +70,68 @@ def translated(file: Path, data: Mapping[str, Any], given: Mapping[str, Any]) ->
     return result
 
 
-def _from_unitree(file: Path, data: Mapping[str, Any], result: Translation) -> None:
+class _Unitree(Strict):
+    """The keys that its configs for MuJoCo and for the real robot have between them."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    xml_path: str | None = None
+    simulation_dt: PositiveFloat | None = None
+    control_decimation: PositiveInt = 0
+    control_dt: PositiveFloat | None = None
+    kps: tuple[float, ...]
+    kds: tuple[float, ...]
+    default_angles: tuple[float, ...]
+    action_scale: float | tuple[float, ...]
+    lin_vel_scale: float | None = None
+    ang_vel_scale: float
+    dof_pos_scale: float
+    dof_vel_scale: float
+    cmd_scale: tuple[float, float, float]
+    num_obs: int
+    cmd_init: tuple[float, float, float] = (0.5, 0, 0)
+    max_cmd: tuple[float, float, float] | None = None
+
+
+def _from_unitree(file: Path, data: _Unitree, result: Translation) -> None:
     """The file has the scales. The terms' order and the clock are in the deploy script."""
-    _find_scene(file, data.get("xml_path"), result)
-    step = data.get("control_dt") or data["simulation_dt"] * data["control_decimation"]
+    _find_scene(file, data.xml_path, result)
+    if step := data.control_dt or (data.simulation_dt or 0) * data.control_decimation:
+        result.keys["control_rate"] = round(1 / step, 9)
+    else:
+        result.lack("control_rate", "it has no control_dt, or simulation_dt and control_decimation")
     result.keys |= {
-        "control_rate": round(1 / step, 9),
-        "physics_step": data.get("simulation_dt"),
-        "default_pose": data["default_angles"],
-        "gains": {"stiffness": data["kps"], "damping": data["kds"]},
-        "action_scale": data["action_scale"],
+        "physics_step": data.simulation_dt,
+        "default_pose": data.default_angles,
+        "gains": {"stiffness": data.kps, "damping": data.kds},
+        "action_scale": data.action_scale,
     }
     result.assume("joints", None, "the scene's actuators, in its order")
-    if "max_cmd" in data:
-        ranges = [(-most, most) for most in data["max_cmd"]]
+    if data.max_cmd:
+        ranges = [(-most, most) for most in data.max_cmd]
         result.keys["commands"] = dict(zip(_COMMAND_SPREAD, ranges, strict=True))
-    elif "commands" not in result.given:
-        spreads = zip(_COMMAND_SPREAD.items(), data["cmd_init"], strict=True)
+    else:
+        spreads = zip(_COMMAND_SPREAD.items(), data.cmd_init, strict=True)
         commands = {name: (at - spread, at + spread) for (name, spread), at in spreads}
-        result.assume("commands", commands, "within 0.3 m/s and 0.5 rad/s of cmd_init")
+        result.assume("commands", commands, f"within 0.3 m/s and 0.5 rad/s of {data.cmd_init}")
 
-    terms = result.given.get("observation")
-    if terms is None:
-        terms = {
-            "gyro": data["ang_vel_scale"],
-            "gravity": 1,
-            "command": data["cmd_scale"],
-            "q": data["dof_pos_scale"],
-            "dq": data["dof_vel_scale"],
-            "last_action": 1,
-        }
-        further = data["num_obs"] - 9 - 3 * len(data["default_angles"])
-        if further == 2:
-            terms["clock"] = 1
-        elif further == 3 and "lin_vel_scale" in data:
-            terms = {"linvel": data["lin_vel_scale"], **terms}
-        elif further:
-            result.lack("observation", f"the terms that make up num_obs: {data['num_obs']}")
-        result.assume("observation", terms, f"in the order {', '.join(terms)}")
-    if "clock" in terms:
+    terms: dict[str, Any] = {
+        "gyro": data.ang_vel_scale,
+        "gravity": 1,
+        "command": data.cmd_scale,
+        "q": data.dof_pos_scale,
+        "dq": data.dof_vel_scale,
+        "last_action": 1,
+    }
+    further = data.num_obs - 9 - 3 * len(data.default_angles)
+    if further == 2:
+        terms["clock"] = 1
+    elif further == 3 and data.lin_vel_scale:
+        terms = {"linvel": data.lin_vel_scale, **terms}
+    elif further:
+        result.lack("observation", f"the terms that make up num_obs: {data.num_obs}")
+    result.assume("observation", terms, f"in the order {', '.join(terms)}")
+    if "clock" in (result.given.get("observation") or terms):
         result.assume("clock", _UNITREE_CLOCK, "sin and cos, with a period of 0.8 s")
 
 
@@ -128,7 +152,7 @@ def _from_isaac_lab(file: Path, data: Mapping[str, Any], result: Translation) ->
     _find_scene(file, None, result)
     if "observations" not in data or not isinstance(data.get("actions"), Mapping):
         raise InputError(
-            f"{file} is of a direct Isaac Lab task, whose observations and actions are in its "
+            "It is of a direct Isaac Lab task, whose observations and actions are in its "
             "code. Describe the robot in a YAML of its own."
         )
     step, robot = data["sim"]["dt"] * data["decimation"], data["scene"]["robot"]
@@ -147,13 +171,11 @@ def _from_isaac_lab(file: Path, data: Mapping[str, Any], result: Translation) ->
     action, *others = filter(None, data["actions"].values())
     is_servo = action["class_type"].endswith(":JointPositionAction")
     if others or not is_servo or not action["use_default_offset"]:
-        raise InputError(
-            f"{file}: Its actions must be one JointPositionAction with use_default_offset."
-        )
+        raise InputError("Its actions must be one JointPositionAction with use_default_offset.")
     if any(map(_is_tight, (action.get("clip") or {}).values())):
         result.assumed.append("The clip of the joints' targets is left out.")
     result.assumed.append("Masses, torque limits and the starting height are the scene's.")
-    if joints := _isaac_joints(file, action, terms, result):
+    if joints := _isaac_joints(action, terms, result):
         result.keys |= {
             "joints": joints,
             "default_pose": [_of(joint, robot["init_state"]["joint_pos"], 0) for joint in joints],
@@ -182,7 +204,7 @@ def _isaac_terms(group: Mapping[str, Any], result: Translation) -> dict[str, Any
 
 
 def _isaac_joints(
-    file: Path, action: Mapping[str, Any], terms: Mapping[str, Any], result: Translation
+    action: Mapping[str, Any], terms: Mapping[str, Any], result: Translation
 ) -> Sequence[str] | None:
     """The policy's joints in its order, which is the USD file's unless every part lists it."""
     parts = [action]
@@ -203,7 +225,7 @@ def _isaac_joints(
             chosen.sort(key=joints.index)
         if chosen != list(joints):
             raise InputError(
-                f"{file}: The actions, the angles and the speeds must be of the same joints in one "
+                "The actions, the angles and the speeds must be of the same joints in one "
                 f"order, but {', '.join(patterns)} does not select {', '.join(joints)}."
             )
     return joints
