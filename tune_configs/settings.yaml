@@ -9,9 +9,12 @@ target_steps: 3000
 workers: 0
 sweep:
   parameters:
-    tail.reuse: [false, true]
-    tail.explore: [0, 1]
-    tail.action_weight: [0, 1]
-    tail.starts: [1, 4]
     target.distortions.degrees: [45, 90, 180]
+    tail:  # All four, each left out in turn, and the paper's own.
+      - {explore: 1, action_weight: 1, reuse: true, starts: 4}
+      - {action_weight: 1, reuse: true, starts: 4}
+      - {explore: 1, reuse: true, starts: 4}
+      - {explore: 1, action_weight: 1, starts: 4}
+      - {explore: 1, action_weight: 1, reuse: true}
+      - {}
     policy.train.regime: [low-entropy, high-entropy, sub-optimal]

@@ -70,10 +70,11 @@ class Config(Strict):
                 "With no policy, one is learned from demonstrations, so the source must be "
                 "a recording."
             )
-        if self.target and self.target.recording and self.method != "auto":
+        acts = self.method != "auto" and not getattr(self, self.method).reuse
+        if self.target and self.target.recording and acts:
             raise InputError(
-                f"The method {self.method} acts in the target, so that cannot be a recording. "
-                "The method auto learns from one."
+                f"The method {self.method} acts in the target, so that cannot be a recording "
+                f"unless {self.method}.reuse is true. The method auto learns from one."
             )
         if self.source.recording is not None:
             if self.is_experiment:

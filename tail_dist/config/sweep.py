@@ -68,6 +68,11 @@ def read_sweep(path: str | Path, overrides: Sequence[str] = ()) -> Sweep:
     settings = validated(_File, {} if block is None else {"sweep": block}).sweep
     if fixed := [key for key in settings.parameters if key in WHOLE_SWEEP]:
         raise InputError(f"{fixed[0]} holds for the whole sweep, and cannot be swept.")
+    for key, group in itertools.product(values, settings.parameters):
+        if key.startswith(f"{group}."):
+            raise InputError(
+                f"{key} would be lost, since each trial replaces the whole of {group}."
+            )
     count = math.prod(len(axis.examples) for axis in settings.parameters.values())
     if count > MOST_COMBINATIONS:
         raise InputError(f"The grid has {count:,} points, and the limit is {MOST_COMBINATIONS:,}.")

@@ -1,6 +1,6 @@
 """Figures of a sweep: a heat map over its keys, and curves with bands over its seeds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,6 +12,10 @@ from tail_dist.report.sweep_summary import TrialRecord, finals, grouped, short_n
 
 SMALLEST_SHOWN = 1e-4
 """The floor of logarithmic scales, where an exact map's zero error goes."""
+LETTER = 0.08
+"""About the width of a label's letter, in inches."""
+AXIS_LETTERS = 36
+"""As many as fit under a plot. Longer labels stand in its legend alone."""
 
 
 def heat_map(trials: Sequence[TrialRecord], keys: Sequence[str], metric: str) -> Figure | None:
@@ -27,7 +31,8 @@ def heat_map(trials: Sequence[TrialRecord], keys: Sequence[str], metric: str) ->
             medians[cell] = np.median(found)
     shades = np.maximum(medians, SMALLEST_SHOWN) if _is_error(metric) else medians
     norm = (LogNorm if _is_error(metric) else Normalize)(np.nanmin(shades), np.nanmax(shades))
-    width = (0.75 * len(columns) + 0.2) * len(panels) + 2.6
+    cell_width = max(0.75, LETTER * _longest(columns))
+    width = (cell_width * len(columns) + 0.2) * len(panels) + 2.2 + LETTER * _longest(rows)
     figure = Figure(figsize=(width, 0.55 * len(rows) + 1.5), layout="constrained")
     axes = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
     names = short_names(keys)
@@ -59,27 +64,23 @@ def curves_by_key(
     keys = [*listed, *drawn] or list(trials[0].values if trials else ())
     if not keys or not (metrics or len(finals(trials, metric))):
         return None
-    figure = Figure(figsize=(3.3 * (len(metrics) + 1), 2.7 * len(keys)), layout="constrained")
+    legend_width = LETTER * max((_longest(grouped(trials, [key])) for key in listed), default=0)
+    size = 3.3 * (len(metrics) + 1) + legend_width, 2.7 * len(keys)
+    figure = Figure(figsize=size, layout="constrained")
     axes = figure.subplots(len(keys), len(metrics) + 1, squeeze=False)
     names = short_names(keys)
     for row, key in zip(axes, keys, strict=True):
         groups = grouped(trials, [key] if key in listed else [])
         for axis, name in zip(row, metrics, strict=False):
-            for index, (values, group) in enumerate(groups.items()):
-                _draw_band(axis, group, name, f"C{index}", "".join(values))
+            for index, group in enumerate(groups.values()):
+                _draw_band(axis, group, name, f"C{index}")
             label_curve(axis, name)
         _draw_finals(row[-1], trials, key, key not in drawn, metric)
         row[-1].set_xlabel(names[key], parse_math=False)
-        if key in listed and metrics and row[0].lines:
-            legend = row[0].legend(title=names[key], fontsize=8, frameon=False)
-            for text in (legend.get_title(), *legend.get_texts()):
-                text.set_parse_math(False)
     return figure
 
 
-def _draw_band(
-    axis: Axes, trials: Sequence[TrialRecord], metric: str, colour: str, name: str
-) -> None:
+def _draw_band(axis: Axes, trials: Sequence[TrialRecord], metric: str, colour: str) -> None:
     curves = [np.array(trial.curves[metric]) for trial in trials if metric in trial.curves]
     if not curves:
         return
@@ -90,7 +91,7 @@ def _draw_band(
         values = np.maximum(values, SMALLEST_SHOWN)
         axis.set_yscale("log")
     low, middle, high = np.percentile(values, [25, 50, 75], axis=0)
-    axis.plot(steps, middle, color=colour, label=name, marker="o" if steps[0] == steps[-1] else "")
+    axis.plot(steps, middle, color=colour, marker="o" if steps[0] == steps[-1] else "")
     axis.fill_between(steps, low, high, color=colour, alpha=0.18, linewidth=0)
 
 
@@ -108,11 +109,22 @@ def _draw_finals(
             places = np.full(len(values), group[0].values[key])
         axis.plot(places, values, "o", color=f"C{index * is_listed}", markersize=4, alpha=0.7)
     if is_listed:
-        axis.set_xticks(range(len(groups)), map("".join, groups), parse_math=False, fontsize=8)
+        labels = ["".join(values) for values in groups]
+        ticks = labels if len("".join(labels)) <= AXIS_LETTERS else [""] * len(labels)
+        axis.set_xticks(range(len(groups)), ticks, parse_math=False, fontsize=8)
+        legend = axis.legend(
+            axis.lines, labels, fontsize=8, frameon=False, loc="upper left", bbox_to_anchor=(1, 1)
+        )
+        for text in legend.get_texts():
+            text.set_parse_math(False)
     if _is_error(metric):
         axis.set_yscale("log")
     axis.set_title(f"Last {metric.replace('_', ' ')}", fontsize=11, parse_math=False)
     axis.spines[["top", "right"]].set_visible(False)
+
+
+def _longest(labels: Iterable[tuple[str, ...]]) -> int:
+    return max(len("".join(each)) for each in labels)
 
 
 def _is_error(metric: str) -> bool:

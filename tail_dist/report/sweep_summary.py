@@ -74,6 +74,8 @@ def label(value: Any) -> str:
     if isinstance(value, Mapping) and "kind" in value:
         arguments = ", ".join(label(each) for key, each in value.items() if key != "kind")
         return f"{value['kind']}({arguments})" if arguments else str(value["kind"])
+    if isinstance(value, Mapping):
+        return ", ".join(f"{key}={label(each)}" for key, each in value.items()) or "defaults"
     if isinstance(value, list) and all(isinstance(each, Mapping) for each in value):
         return " + ".join(map(label, value)) or "none"
     return f"{value:.6g}" if isinstance(value, float) else str(value)

@@ -5,11 +5,13 @@ import time
 import uuid
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import asdict
 from enum import StrEnum
 from typing import Any
 
 from tail_dist.episodes.stored import to_json
 from tail_dist.errors import InputError
+from tail_dist.methods.settings import MethodSettings
 from tail_dist.stopping import is_signalled
 from tail_dist.store.folder import (
     CONFIG,
@@ -101,7 +103,9 @@ def check_usable(folder: RunFolder, parameters: Mapping[str, Any], resume: bool)
     is_finished = (folder.path / RESULT).exists()
     if not is_finished and not any(folder.path.glob(f"{EPISODES}/*.json")):
         return
-    changed = differences(state["parameters"], parameters)
+    # A run that is older than a setting ran as its default does.
+    defaults = parameters_of(asdict(MethodSettings()))
+    changed = differences(defaults | state["parameters"], parameters)
     if other_target := [key for key in changed if key.partition(".")[0] == "target"]:
         raise InputError(
             f"The run folder {folder.location} holds a run on another target "

@@ -7,6 +7,7 @@ whose speeds are in degrees, and whose actions are exchanged, with one reversed.
 import json
 import runpy
 import shutil
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,11 @@ import pytest
 
 import tail_dist
 from tail_dist.episodes import ActionSpec, ObservationLayout
+from tail_dist.errors import InputError
+from tail_dist.methods.settings import MethodSettings
 from tail_dist.policies.loading import load_policy
+from tail_dist.store.folder import RunFolder
+from tail_dist.store.state import check_usable, parameters_of
 from tests.robots import stored_episodes
 
 STORED = Path(__file__).parent / "version_1"
@@ -74,3 +79,12 @@ def test_a_learned_policy():
     policy = load_policy(STORED / "policy.safetensors", *spaces)
     actions, _ = policy.act(np.array([[0.7, -0.3, 0.1, 0.2]]))
     np.testing.assert_allclose(actions, [[0.17670922, -0.3348664]], atol=1e-5)
+
+
+def test_settings_that_came_later_do_not_count_as_changed():
+    folder = RunFolder("run", Path("run"))
+    stored = json.loads(Path("run/run.json").read_text())["parameters"]
+    stored = parameters_of(asdict(MethodSettings())) | stored
+    check_usable(folder, stored, resume=True)
+    with pytest.raises(InputError, match=r"another tail\.starts"):
+        check_usable(folder, stored | {"tail.starts": 4}, resume=True)

@@ -212,3 +212,8 @@ def test_a_mistake_in_a_sweep_is_named(override, message):
 def test_a_gpu_is_asked_for_only_where_a_network_is_sure_to_be_trained(changes, gpus):
     config = make_config({"policy": "a.zip", "source": "CartPole-v1"} | changes)
     assert config.cluster_settings.learner_gpus == gpus
+
+
+def test_an_override_inside_a_swept_group_is_refused_and_not_lost():
+    with pytest.raises(InputError, match=r"tail\.episodes would be lost"):
+        read_sweep(REPOSITORY / "tune_configs/settings.yaml", ["tail.episodes=8"])
