@@ -76,6 +76,14 @@ def test_no_argument_reaches_mlflow_or_a_uri(tmp_path):
     assert "ConnectionError in reset: rtsp://<hidden>@cam" in data.tags["error"]
 
 
+@pytest.mark.slow
+def test_a_finished_runs_report_and_model_hold_no_argument(tmp_path):
+    target = {"python": lambda **_: gym.make(GRID), "args": ARGS}
+    assert adapt(target, out=(tmp_path / "bucket").as_uri()).is_success
+    assert list(Path().rglob("report.html"))
+    assert leaking(".", tmp_path / "bucket") == []
+
+
 def test_local_files_keep_the_arguments_for_their_owner_alone():
     with pytest.raises(InputError):
         adapt({"python": refusing, "args": ARGS}, out="run", tracking=False)

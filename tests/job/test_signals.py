@@ -168,3 +168,13 @@ def test_a_step_that_hangs_is_given_up_and_counted(robot, monkeypatch):
     assert sum(each.steps for each in stored_episodes("run")) == AT_STEP - 1
     assert json.loads(max(Path().glob("run/episodes/*.json")).read_text())["charged"]
     assert len(robot.events("close")) == 1
+
+
+@pytest.mark.slow
+def test_an_actor_on_another_machine_is_stopped_through_ray(ray_cluster, robot, monkeypatch):
+    monkeypatch.setattr("tail_dist.cluster.rollouts.stop_file", lambda: None)
+    unhurried = partial(Signalling, robot.diary, signal.SIGTERM, step_seconds=0.5)
+    with pytest.raises(SystemExit):
+        tail_dist.adapt(staircase, GRID, unhurried, workers=1, out="run", tracking=False)
+    assert robot.steps == sum(each.steps for each in stored_episodes("run")) == AT_STEP
+    assert robot.events("close") == robot.events("open")
