@@ -57,9 +57,11 @@ class Task:
         self._runner = Runner(self._open, Role.SOURCE)
         self._env = self._opened[0]
         self.observations, self.actions = self._runner.observations, self._runner.actions
-        if self.actions.start:
+        if self.actions.start or self.actions.whole:
             self.close()
-            raise InputError(f"RLlib needs Discrete actions that start at 0, not {self.actions}.")
+            raise InputError(
+                f"Training needs a Box, or Discrete actions that start at 0, not {self.actions}."
+            )
         self.reward_threshold = getattr(getattr(self._env, "spec", None), "reward_threshold", None)
 
     def close(self) -> None:

@@ -1,5 +1,6 @@
 """From our description of a space back to Gymnasium's."""
 
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
@@ -8,6 +9,7 @@ import numpy as np
 from tail_dist.episodes import ObservationLayout
 from tail_dist.errors import InputError
 from tail_dist.maps import ActionMap, RunningMap, UndoMap
+from tail_dist.rollout.spaces import action_spec
 
 
 def widest_space(layout: ObservationLayout) -> gym.Space:
@@ -50,7 +52,7 @@ def _check_fit(space: gym.Space, size: int, is_discrete: bool) -> None:
     if isinstance(space, gym.spaces.Discrete):
         fits = is_discrete and size == space.n
     else:
-        fits = not is_discrete and isinstance(space, gym.spaces.Box) and size == space.low.size
+        fits = not is_discrete and size == action_spec(space).size
     if not fits:
         kind = "Discrete" if is_discrete else "Box"
         raise InputError(
@@ -61,6 +63,11 @@ def _check_fit(space: gym.Space, size: int, is_discrete: bool) -> None:
 def mapped_action_space(space: gym.Space, action_map: ActionMap) -> gym.Space:
     """The space that `action_map` takes `space` to."""
     _check_fit(space, action_map.outputs, action_map.sign is None)
+    if isinstance(space, gym.spaces.MultiDiscrete):
+        spec = action_spec(space)
+        low, high = np.sort(np.rint(action_map(np.array([spec.low, spec.high]))), axis=0)
+        counts, start = (one.reshape(space.shape).astype(int) for one in (high - low + 1, low))
+        return gym.spaces.MultiDiscrete(counts, dtype=space.dtype, start=start)  # type: ignore[arg-type]
     if not isinstance(space, gym.spaces.Box):
         return space
     ends = action_map(np.stack([space.low.ravel(), space.high.ravel()])).reshape(2, *space.shape)
@@ -69,9 +76,11 @@ def mapped_action_space(space: gym.Space, action_map: ActionMap) -> gym.Space:
 
 def sent_actions(running: RunningMap, chosen: Any, space: gym.Space) -> Any:
     """One action of `space`, or a batch -> what to send, in the space's dtype."""
-    return running.action(np.asarray(chosen, space.dtype)) if running.undo.takes_actions else chosen
+    return map_actions(running.action, chosen, space) if running.undo.takes_actions else chosen
 
 
-def map_actions(action_map: ActionMap, actions: Any, space: gym.Space) -> Any:
+def map_actions(action_map: Callable[[Any], Any], actions: Any, space: gym.Space) -> Any:
     """Map one action of `space`, or a batch, in the space's dtype."""
-    return action_map(np.asarray(actions, dtype=space.dtype))
+    sent = action_map(np.asarray(actions, dtype=space.dtype))
+    is_whole = isinstance(space, gym.spaces.MultiDiscrete | gym.spaces.MultiBinary)
+    return np.rint(sent).astype(space.dtype) if is_whole else sent

@@ -63,7 +63,10 @@ def adapted_onnx(undo: UndoMap, policy: Policy) -> bytes:
             converted = _from_torch(network, undo.source.size, batch)
             outputs, states = _inlined(graph, channels, converted, width)
         action, action_dtype, shape = _action(graph, outputs, policy.head)
-        graph.output("action", parts.sent(action), action_dtype, (batch, *shape))
+        sent = parts.sent(action)
+        if shape and action_dtype == "int64" and undo.takes_actions:
+            sent = graph.cast(graph("Round", sent), "int64")
+        graph.output("action", sent, action_dtype, (batch, *shape))
         parts.give_memory()
         start = [np.zeros((1, undo.program.size), dtype)] if undo.program.size else []
         for value, zeros in states:

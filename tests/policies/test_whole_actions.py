@@ -8,11 +8,12 @@ import torch
 from torch import nn
 
 import tail_dist
+from tail_dist.envs.undo import UndoDistortion
 from tail_dist.episodes import ObservationLayout
 from tail_dist.episodes.stored import action_spec_from_json
 from tail_dist.errors import InputError
 from tail_dist.export.onnx_policies import adapted_onnx
-from tail_dist.maps import ChannelMap, UndoMap
+from tail_dist.maps import ActionMap, ChannelMap, UndoMap
 from tail_dist.policies.loading import load_policy
 from tail_dist.rollout.spaces import action_spec
 
@@ -80,3 +81,19 @@ def test_a_target_with_multidiscrete_actions_is_repaired():
     actions, _ = result.policy.predict(-2 * CHANNELS[:, ::-1])
     np.testing.assert_array_equal(actions, home(CHANNELS).astype(np.int64), strict=True)
     assert action_spec_from_json(result.details["actions"]) == action_spec(PARTS)
+
+
+def test_rewired_parts_stay_whole_in_the_wrapper_and_the_graph():
+    swap = ActionMap(np.array([1, 0]), np.array([1.0, -1.0]), np.array([-1.0, 0.0]))
+    undo = UndoMap(ChannelMap.identity(2), VECTOR, VECTOR, swap)
+    wrapped, plain = UndoDistortion(Keys(), undo), Keys()
+    assert wrapped.action_space == gym.spaces.MultiDiscrete([2, 3], start=[-1, 0])
+    for env in (wrapped, plain):
+        env.reset(seed=0)
+    after = wrapped.step(np.array([-1, 0]))[0]
+    np.testing.assert_array_equal(after, plain.step(np.array([-1, 1]))[0])
+
+    policy = load_policy(nn.Linear(2, 5), VECTOR, action_spec(wrapped.action_space))
+    session = onnxruntime.InferenceSession(adapted_onnx(undo, policy))
+    chosen, (sent,) = policy.act(CHANNELS)[0], session.run(None, {"observation": CHANNELS})
+    np.testing.assert_array_equal(sent, np.c_[chosen[:, 1] - 1, -chosen[:, 0]], strict=True)
