@@ -61,7 +61,7 @@ def load_rsl_rl(
     groups = _first(config.get("obs_groups") or {}, "student", "actor", "policy")
     is_open = observations.is_dict and not stated.reads
     selection, inputs = selected(observations, groups if is_open else None)
-    if stated.bounds is None and (limit := config.get("clip_actions")):
+    if stated.bounds is None and (limit := float(config.get("clip_actions") or 0)):
         low, high = np.clip([actions.low, actions.high], -limit, limit)
         stated = replace(stated, bounds=(low, high))
 

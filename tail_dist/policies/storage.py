@@ -16,7 +16,7 @@ from tail_dist.policies.matching import channel_order
 from tail_dist.policies.network import NetworkPolicy, assemble
 from tail_dist.policies.protocol import Policy
 
-FORMAT, VERSION = "tail-dist policy", 1
+FORMAT, VERSION = "tail-dist policy", 2
 _KEY = "tail-dist"
 _PARTS = {
     kind.__name__: kind

@@ -242,10 +242,15 @@ def test_our_own_file_keeps_a_policy_and_refuses_a_newer_version():
     ]:
         with pytest.raises(InputError, match="the source's"):
             load_policy(path, layout, actions)
-    header = json.dumps({"format": "tail-dist policy", "version": 2})
+    header = json.dumps({"format": "tail-dist policy", "version": 3})
     safetensors.numpy.save_file({}, path, {"tail-dist": header})
-    with pytest.raises(InputError, match="version 2"):
+    with pytest.raises(InputError, match="version 3"):
         load_policy(path, VECTOR, TORQUE)
+
+
+def test_a_learned_policy_of_version_1_opens():
+    policy = load_policy(Path(__file__).parent / "version_1/policy.safetensors", VECTOR, TORQUE)
+    np.testing.assert_array_equal(policy.act(CHANNELS)[0], small_policy().act(CHANNELS)[0])
 
 
 @pytest.mark.filterwarnings("ignore")
