@@ -18,6 +18,7 @@ from tail_dist.maps import UndoMap
 from tail_dist.methods.problem import Outcome, Problem
 from tail_dist.methods.run import run_method
 from tail_dist.methods.settings import MethodSettings
+from tail_dist.methods.source.knowledge import WAVE
 from tail_dist.policies.loading import load_policy
 from tail_dist.report.scoring import mean_return
 from tail_dist.rollout.domains import LiveDomain
@@ -56,6 +57,10 @@ class RememberingSource(LiveDomain):
         self._known: dict[bytes, list[Episode]] = {}
 
     def collect(self, requests: Sequence[EpisodeRequest]) -> list[Episode]:
+        if len(requests) != WAVE or any(
+            type(getattr(each.behaviour, "policy", 0)) is not int for each in requests
+        ):
+            return super().collect(requests)
         key = hashlib.sha256(pickle.dumps(list(requests))).digest()
         if key not in self._known:
             self._known[key] = super().collect(requests)

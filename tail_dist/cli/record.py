@@ -16,7 +16,7 @@ from tail_dist.stopping import STEP_SECONDS, stopped_by_signals, undisturbed
 if TYPE_CHECKING:
     import numpy as np
 
-    from tail_dist.config import EnvironmentConfig, PolicyConfig
+    from tail_dist.config import Config, EnvironmentConfig, PolicyConfig
     from tail_dist.episodes import ActionSpec, Episode
     from tail_dist.maps import UndoMap
     from tail_dist.rollout.requests import Drive, Script
@@ -56,7 +56,7 @@ def record(
         typer.Option(
             min=0,
             max=1,
-            help="On the policy's actions: a deviation, as a share of a Box's half range, or the "
+            help="On the policy's actions: a deviation, as a share of half of their range, or the "
             f"chance of a random Discrete action.  [default: {USUAL_NOISE}]",
         ),
     ] = None,
@@ -78,11 +78,12 @@ def record(
     import numpy as np
 
     from tail_dist.episodes.recordings import Recording, read_probes, recording_writer
+    from tail_dist.job.action_ranges import modest, used_in_source
     from tail_dist.rollout.requests import Drive, Script
     from tail_dist.rollout.runner import Role, Runner
 
     write = recording_writer(out)
-    config, names = _environment(environment, source)
+    config, names, whole = _environment(environment, source)
     rng = np.random.default_rng(seed)
     episodes: list[Episode] = []
 
@@ -102,33 +103,43 @@ def record(
         layout = runner.observations
         if names is not None and len(names) == layout.size:
             layout = replace(layout, names=names)
-        behaviours: Iterator[Script | Drive] = _random_scripts(runner.actions, episode_steps, rng)
+        behaviours: Iterator[Script | Drive]
         if policy:
             undo = _map_for(runner, saved_map) if saved_map else None
             seen = undo.source if undo else runner.observations
             loaded = _policy(policy, normalize).load(seen, runner.actions)
             noise = USUAL_NOISE if noise is None else noise
-            behaviours = repeat(Drive(loaded, undo, action_noise=noise))
+            limits = used_in_source(whole, _policy(policy, normalize)) if noise else None
+            if limits is None and not runner.actions.is_discrete:
+                noise *= np.min(
+                    modest(runner.actions).radius / np.maximum(runner.actions.radius, 1e-9)
+                )
+            behaviours = repeat(Drive(loaded, undo, action_noise=noise, limits=limits))
         elif probes:
             sequences = read_probes(probes, runner.actions)
             behaviours, steps = map(Script, sequences), steps or sum(map(len, sequences))
+        else:
+            limits = used_in_source(whole, None) or modest(runner.actions)
+            behaviours = _random_scripts(limits, episode_steps, rng)
 
         with undisturbed(STEP_SECONDS):
             for episode in _play(runner, behaviours, steps or USUAL_STEPS, episode_steps, rng):
                 episodes.append(episode)
 
 
-def _environment(text: str, source: bool) -> tuple["EnvironmentConfig", tuple[str, ...] | None]:
-    """The environment, and the config's channel names."""
+def _environment(
+    text: str, source: bool
+) -> tuple["EnvironmentConfig", tuple[str, ...] | None, "Config | None"]:
+    """The environment, and the config's channel names and the config, if it is one."""
     from tail_dist.config import environment, read_config
     from tail_dist.config.shorthand import is_yaml
     from tail_dist.envs.robot.description import is_description
 
     if not is_yaml(text) or is_description(text):
-        return environment(text), None
+        return environment(text), None, None
     config = read_config(text)
     is_source = source or config.target is None
-    return config.source if is_source else config.full_target, config.source_names
+    return config.source if is_source else config.full_target, config.source_names, config
 
 
 def _policy(text: str, normalize: Path | None) -> "PolicyConfig":

@@ -195,10 +195,18 @@ class ActionSpec:
         return np.array([self.low, self.high])
 
     def narrowed_to(self, actions: np.ndarray) -> "ActionSpec":
-        """The part of a Box that these (T, size) actions span. A Box of ±100 is no invitation."""
+        """The part of a Box that these (T, size) actions span. A Box of ±100 is no invitation.
+
+        An action that runs into one of its bounds shows that they are meant, and keeps both.
+        """
         if self.is_discrete:
             return self
-        low, high = self.clip(np.stack([actions.min(axis=0), actions.max(axis=0)])).tolist()
+        span = self.clip(np.stack([actions.min(axis=0), actions.max(axis=0)]))
+        is_filled = (np.abs(span - self._bounds) < 0.02 * self.radius).any(axis=0)
+        is_filled &= np.isfinite(self._bounds).all(axis=0) & (
+            np.abs(span).max(axis=0) >= self.radius / 2
+        )
+        low, high = np.where(is_filled, self._bounds, span).tolist()
         return dataclasses.replace(self, low=tuple(low), high=tuple(high))
 
     def sample(self, rng: np.random.Generator, count: int) -> np.ndarray:

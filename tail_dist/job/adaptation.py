@@ -13,8 +13,10 @@ from typing import Any
 from tail_dist.cluster.embedded import starting_ray
 from tail_dist.cluster.threads import learner_threads
 from tail_dist.config import Config
+from tail_dist.envs.servos import read_servos
 from tail_dist.episodes import ObservationLayout
 from tail_dist.episodes.recordings import Recording, policy_action_spec
+from tail_dist.episodes.servos import Servos
 from tail_dist.errors import InputError
 from tail_dist.job import inputs
 from tail_dist.job.engines import Engine, local_engine, ray_engine, run_method
@@ -134,6 +136,7 @@ class _Run:
         self.ledger = Ledger()
         self.live: LiveTarget | None = None
         self.scorer: Scorer | None = None
+        self.servos: Servos | None = None
 
     def open(self, environments: Environments, stack: ExitStack) -> None:
         """Start the actors and check every input. No target step is taken yet."""
@@ -166,6 +169,8 @@ class _Run:
                 runner = checking.enter_context(closing(Runner(*environments["source"])))
                 self.policies, self.horizon = inputs.tried_in_source(config, entries, runner)
                 findings = check_policies(config, runner)
+                with runner.blamed("in its first steps"):
+                    self.servos = read_servos(runner.environment)
                 if not config.workers:
                     # It stays open, since some simulators start only once in a process.
                     stack.push(checking.pop_all())
@@ -261,6 +266,9 @@ class _Run:
             "evidence": outcome.evidence,
             "score": score and asdict(score),
             "maps_actions": outcome.undo.action_map is not None,
+            "has_memory": outcome.undo.has_memory,
+            "is_identity": outcome.undo.is_identity,
+            "is_guess": outcome.is_guess,
             "actions": asdict(self.policy_actions),
             "location": folder.location,
             "files": files,
@@ -312,6 +320,7 @@ class _Run:
             config.seed,
             self.reporter,
             cache=config.cache_folder,
+            servos=self.servos,
             first_cap=self.ledger.first_cap,
             checkpoints=StoredCheckpoints(folder, self.ledger, parameters_of(config.as_data())),
         )

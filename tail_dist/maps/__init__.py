@@ -13,6 +13,7 @@ from tail_dist.maps.operations import (
     Recall,
     Transform,
     Wrap,
+    fused,
     operations_of,
 )
 from tail_dist.maps.running import RunningMap
@@ -33,5 +34,6 @@ __all__ = [
     "Transform",
     "UndoMap",
     "Wrap",
+    "fused",
     "operations_of",
 ]

@@ -1,6 +1,7 @@
 """What a method found out besides the map itself."""
 
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,8 @@ class Findings:
     """Channels that move in the source, but that nothing in the target carries."""
     delay: int = 0
     """How many steps late the target's observations arrive."""
+    changes: tuple[dict[str, Any], ...] | None = None
+    """The causes that the method named, as their JSON. With None, they are read off the map."""
     source_mean: tuple[float, ...] | None = None
     source_deviation: tuple[float, ...] | None = None
     """Each channel's mean and standard deviation under the source's policy."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -203,6 +204,30 @@ def operations_of(chain: Operation | Chain | None) -> tuple[Operation, ...]:
     if isinstance(chain, Chain):
         return tuple(each for part in chain.operations for each in operations_of(part))
     return () if chain is None else (chain,)
+
+
+def fused(operations: Sequence[Any]) -> Any:
+    """These operations in turn, with affine neighbours joined. One that is left needs no chain."""
+    steps: list[Any] = []
+    for second in operations_of(Chain(operations)):
+        steps[-1:] = _joined(steps[-1], second) if steps else [second]
+    return steps[0] if len(steps) == 1 else Chain(steps)
+
+
+def _joined(first: Any, second: Any) -> list[Any]:
+    match first, second:
+        case ChannelMap(), ChannelMap(index=index):
+            scale = second.scale * first.scale[index]
+            return [ChannelMap(first.index[index], scale, second(first.offset), first.inputs)]
+        case ChannelMap() | AffineMap(), ChannelMap() | AffineMap():
+            inner, outer = first.as_affine(), second.as_affine()
+            return [AffineMap(outer.weight @ inner.weight, outer(inner.bias))]
+        case ActionMap(sign=None), ActionMap():
+            return [ActionMap(second(first.index), start=first.start)]
+        case ActionMap(sign=np.ndarray() as sign, offset=np.ndarray() as offset), ActionMap():
+            index = second.index
+            return [ActionMap(first.index[index], sign[index] * second.sign, second(offset))]
+    return [first, second]
 
 
 def shaped_like(chosen: np.ndarray, sent: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from typing import Protocol
 import numpy as np
 
 from tail_dist.episodes import Episode
+from tail_dist.episodes.servos import Servos
 from tail_dist.maps import ActionMap, Transform, UndoMap
 from tail_dist.maps.findings import Findings
 from tail_dist.policies.protocol import Policy
@@ -68,6 +69,8 @@ class Problem:
     first_cap: int = sys.maxsize
     """Batches are sized by this, so that a run whose cap is raised asks for what it already has."""
 
+    servos: Servos | None = None
+
     def undo_map(self, transform: Transform, action_map: ActionMap | None = None) -> UndoMap:
         layouts = self.source.observations, self.target.observations
         return UndoMap(transform, *layouts, action_map, actions=self.source.actions)
@@ -111,3 +114,5 @@ class Outcome:
     suggested_probes: Sequence[np.ndarray] = ()
     """Action sequences to play in a recorded target whose log did not determine the map."""
     replay: Replay | None = None
+    is_guess: bool = False
+    """Whether the evidence leaves other maps as likely, so that this one must not be deployed."""

@@ -1,26 +1,52 @@
-"""Choosing, by what the source shows, the parts that differ between vectors and images."""
+"""Choosing, by what the source shows, the parts that differ between vectors and images.
+
+Those that learn need torch, which takes seconds to import, so they are imported when first needed.
+"""
+
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tail_dist.methods.frames.identifier import FrameIdentifier
-from tail_dist.methods.frames.judge import FrameJudge
-from tail_dist.methods.frames.source import FrameSource
-from tail_dist.methods.learned.identifier import Identifier
 from tail_dist.methods.problem import Problem
 from tail_dist.methods.settings import SourceSettings
 from tail_dist.methods.source.knowledge import Source
 from tail_dist.methods.verify.verdict import Judge
 
+if TYPE_CHECKING:
+    from tail_dist.methods.learned.finder import MapFinder
+
 
 def source_of(problem: Problem, settings: SourceSettings) -> Source:
-    return (FrameSource if problem.source.observations.has_image else Source)(problem, settings)
+    if not problem.source.observations.has_image:
+        return Source(problem, settings)
+    from tail_dist.methods.frames.source import FrameSource
+
+    return FrameSource(problem, settings)
 
 
-def identifier_for(source: Source, rng: np.random.Generator) -> Identifier | FrameIdentifier:
-    if isinstance(source, FrameSource):
-        return FrameIdentifier(source, rng)
-    return Identifier(source, rng)
+def has_faults(source: Source) -> bool:
+    """Whether to search for faults. With no randomness, one replay gives any map exactly."""
+    if source.domain.observations.has_image or source.is_repeatable:
+        return False
+    return bool(len(source.structure.sensed))
 
 
 def judge_for(source: Source) -> Judge:
-    return FrameJudge(source) if isinstance(source, FrameSource) else Judge(source)
+    if not source.domain.observations.has_image:
+        return Judge(source)
+    from tail_dist.methods.frames.judge import FrameJudge
+
+    return FrameJudge(source)
+
+
+def map_finder(judge: Judge, rng: np.random.Generator) -> "MapFinder":
+    from tail_dist.methods.frames.identifier import FrameIdentifier
+    from tail_dist.methods.frames.judge import FrameReviewer
+    from tail_dist.methods.frames.source import FrameSource
+    from tail_dist.methods.learned.finder import MapFinder
+    from tail_dist.methods.learned.identifier import Identifier
+    from tail_dist.methods.learned.review import Reviewer
+
+    if isinstance(judge.source, FrameSource):
+        return MapFinder(FrameIdentifier(judge.source, rng), FrameReviewer(judge))
+    return MapFinder(Identifier(judge.source, rng), Reviewer(judge))

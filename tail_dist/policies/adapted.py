@@ -43,6 +43,8 @@ class AdaptedPolicy:
             state = [None if start else own for own, start in zip(state, starts, strict=True)]
         act = self._act_with_memory if self.undo.program.size else self._act
         actions, state = act(np.atleast_2d(channels), state, None if deterministic else self._rng)
+        if self.undo.actions is not None and self.undo.actions.whole:
+            actions = np.rint(actions).astype(np.int64)
         if self._action_shape is not None:
             actions = actions.reshape(len(actions), *self._action_shape)
         return actions.squeeze(axis=0) if channels.ndim == 1 else actions, state

@@ -71,7 +71,10 @@ def summary(result: Mapping[str, Any]) -> RenderableType:
         parts += [Text(score_line(score)), ""]
     parts.append(Text.assemble("Verdict: ", (verdict, f"bold {COLOURS[verdict]}")))
     parts += map(Text, result["reasons"])
-    if result["explanation"] and verdict != "failed":
+    # What is read off a map that failed is no lead. A cause that no map repairs is.
+    if result["explanation"] and (
+        verdict != "failed" or (result.get("is_identity") and result["changes"])
+    ):
         parts += ["", Text(result["explanation"])]
     steps = f"{result['target_steps']:,} of at most {result['target_step_cap']:,}"
     if "falls" in result:
@@ -82,20 +85,24 @@ def summary(result: Mapping[str, Any]) -> RenderableType:
         f"Run folder:   {location}",
         *(f"{label + ':':14}{joined(location, name)}" for label, name in result["files"].items()),
     ]
-    if verdict in ("restored", "partial"):
+    if verdict in ("restored", "partial") and not (
+        result.get("is_guess") or result.get("is_identity")
+    ):
         lines += ["", *_deployment(result)]
     # A path or a line of code must survive copying, so these are never wrapped.
     return Group(*parts, Text("\n".join(lines), overflow="ignore", no_wrap=True))
 
 
 def _deployment(result: Mapping[str, Any]) -> list[str]:
-    action = "policy(undo(observation))"
-    if result["maps_actions"]:
-        action = f"undo.action({action})"
+    undo = "episode" if result.get("has_memory") else "undo"
+    action = f"policy({undo}(observation))"
+    if result["maps_actions"] or result.get("has_memory"):
+        action = f"{undo}.action({action})"
     return [
         "To deploy it:" if result["verdict"] == "restored" else "To try it, with care:",
         "    import tail_dist",
         f"    undo = tail_dist.load({result['location']!r})",
+        *["    episode = undo.start()  # at each reset"] * (undo == "episode"),
         f"    action = {action}",
         f"Without Python or tail-dist: tail-dist export {shlex.quote(result['location'])}",
     ]

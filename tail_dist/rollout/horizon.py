@@ -1,6 +1,7 @@
 """Trying the policies in the source before any target step, and finding how long episodes run."""
 
 import gymnasium as gym
+import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from tail_dist.episodes import Episode
@@ -46,9 +47,10 @@ def find_horizon(source: Runner, limit: int | None = None) -> int:
             "terminating or truncating. Set max_episode_steps."
         )
     steps = min(RANDOM_PATIENCE * max(episode.steps for episode in firsts), ENDLESS)
+    used = source.actions.narrowed_to(np.concatenate([episode.actions for episode in firsts]))
     others = [
         episode
-        for drive in (*drives, Drive(action_noise=1.0))
+        for drive in (*drives, Drive(action_noise=1.0, limits=used))
         for episode in run(drive, steps, source.role.lanes)
     ]
     return max(episode.steps for episode in (*firsts, *others) if episode.ended)

@@ -81,6 +81,10 @@ class Runner:
         self.width = first.width if isinstance(first, Batched) and role is not Role.TARGET else 1
         """How many episodes its simulator runs at once. A target runs one."""
 
+    @property
+    def environment(self) -> gym.Env:
+        return self._envs[0]
+
     def run(self, batch: Sequence[EpisodeRequest]) -> list[Episode]:
         """One episode for each request of one of `batches`."""
         lanes = self._lanes = []

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any
 
 import gymnasium as gym
 
 from tail_dist.envs.distortions.actions import DistortActions, PermuteActions, RelativeActions
 from tail_dist.envs.distortions.base import ChannelFunction, DistortObservation, is_robot, layers
-from tail_dist.maps import ActionMap, AffineMap, Chain, ChannelMap, UndoMap
+from tail_dist.maps import AffineMap, ChannelMap, UndoMap, fused
 from tail_dist.rollout.spaces import observation_layout
 
 
@@ -57,32 +56,12 @@ def truth(env: gym.Env, source: gym.Env | None = None) -> Truth:
         else:
             lossy = True
         if isinstance(fault, DistortObservation):
-            forward = _then(forward, fault.forward)
+            forward = fused([forward, fault.forward])
     backward: Any = ChannelMap.identity(target.size)
-    backward = reduce(_then, [fault.backward for fault in reversed(stack)], backward)
+    backward = fused([backward, *(fault.backward for fault in reversed(stack))])
     action_maps = list(filter(None, action_maps))
-    action_map = reduce(_then_act, action_maps) if action_maps else None
+    action_map = fused(action_maps) if action_maps else None
     undo = UndoMap(backward, layout, target, action_map, drivers[0].echoes if drivers else ())
     # The declared range may cut off what an inverse sends, and that must not lower the reference.
     is_reference = instant and not (lossy or drivers or is_robot(env))
     return Truth(forward, undo, lossy, instant, is_reference)
-
-
-def _then(first: Any, second: Any) -> ChannelFunction:
-    if isinstance(first, ChannelMap) and isinstance(second, ChannelMap):
-        index = second.index
-        scale = second.scale * first.scale[index]
-        return ChannelMap(first.index[index], scale, second(first.offset), first.inputs)
-    if isinstance(first, ChannelMap | AffineMap) and isinstance(second, ChannelMap | AffineMap):
-        inner, outer = first.as_affine(), second.as_affine()
-        return AffineMap(outer.weight @ inner.weight, outer(inner.bias))
-    return Chain((first, second))
-
-
-def _then_act(first: ActionMap | Chain, second: ActionMap | Chain) -> ActionMap | Chain:
-    if isinstance(first, Chain) or isinstance(second, Chain):
-        return Chain((first, second))
-    if first.sign is None or first.offset is None:
-        return ActionMap(second(first.index), start=first.start)
-    index = second.index
-    return ActionMap(first.index[index], first.sign[index] * second.sign, second(first.offset))

@@ -73,7 +73,10 @@ def source_statistics(findings: Findings, size: int) -> tuple[np.ndarray, np.nda
 def linear_part(undo: UndoMap, findings: Findings) -> tuple[AffineMap, np.ndarray]:
     """The affine map nearest to the undo map, and each channel's `Distortion.bend`."""
     transform, size = undo.transform, undo.source.size
-    assert isinstance(transform, ChannelMap | AffineMap | NeuralMap)
+    if not isinstance(transform, ChannelMap | AffineMap | NeuralMap):
+        # A chain is taken by what it does at an episode's start.
+        steps = undo.start().observation(1e-3 * np.eye(undo.target.size + 1, undo.target.size))
+        return AffineMap(1e3 * (steps[:-1] - steps[-1]).T, steps[-1]), np.zeros(size)
     if not isinstance(transform, NeuralMap):
         return transform.as_affine(), np.zeros(size)
     mean, deviation = source_statistics(findings, size)

@@ -46,14 +46,10 @@ class Explanation:
 
     def to_json(self) -> dict[str, Any]:
         """Plain lists, numbers and text, ready for `json.dumps`."""
-        changes = [
-            {"kind": each.kind, "text": each.text, "channels": each.channels, **each.details}
-            for each in self.changes
-        ]
         document = {
             "format": FORMAT,
             "version": VERSION,
-            "changes": changes,
+            "changes": [change.to_json() for change in self.changes],
             "unchanged": self.unchanged,
             "source_names": self.source_names,
             "target_names": self.target_names,
@@ -72,16 +68,33 @@ def explain(undo: UndoMap, findings: Findings | None = None) -> Explanation:
     if isinstance(undo.transform, FrameMap):
         return FrameExplanation(frame_changes(undo.transform), (), None, None, undo.is_identity)
     findings = findings or Findings()
+    source, target = labels_of(undo)
+    if findings.changes is None:
+        changes = _read_off(undo, findings)
+    else:
+        changes = [Change.from_json(change) for change in findings.changes]
+    unchanged = sorted(
+        set(range(undo.source.size)).difference(*(each.channels for each in changes))
+    )
+    return Explanation(changes, unchanged, source.names, target.names, undo.is_identity)
+
+
+def _read_off(undo: UndoMap, findings: Findings) -> list[Change]:
+    """The changes that a map's own weights show."""
     size = undo.source.size
-    labels = source, target = labels_of(undo)
+    labels = source, _ = labels_of(undo)
     distortion = find_distortion(undo, findings)
-    links = distortion.links
+    # An echo moves with the actions, which is no fault of its own.
+    echoes = {echo.channel for echo in undo.echoes}
+    links = [link for link in distortion.links if not {link.source, link.target} <= echoes]
+    turns = list(square_turns(links, size, labels))
+    links = [link for link in links if not any(link.source in turn.channels for turn in turns)]
     has_statistics = findings.source_deviation is not None
     statistics = np.array(source_statistics(findings, size)) if has_statistics else None
 
     changes = [
         *_bends(distortion, source),
-        *square_turns(links, size, labels),
+        *turns,
         *order_changes({link.source: link.target for link in links}, undo, labels, statistics),
         *unit_changes(links, source, has_statistics),
     ]
@@ -91,8 +104,7 @@ def explain(undo: UndoMap, findings: Findings | None = None) -> Explanation:
     changes += action_changes(undo.action_map)
     changes += _spare_and_shared(distortion, undo, labels)
     changes += _gaps(distortion, findings.delay, source)
-    unchanged = sorted(set(range(size)).difference(*(change.channels for change in changes)))
-    return Explanation(changes, unchanged, source.names, target.names, undo.is_identity)
+    return changes
 
 
 def _bends(distortion: Distortion, labels: Labels) -> Iterator[Change]:

@@ -1,5 +1,6 @@
 """One change, and how channels and numbers are written in it."""
 
+import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tail_dist.episodes import ObservationLayout
+from tail_dist.episodes.stored import to_json
 from tail_dist.maps.undo import UndoMap
 
 MOST_NAMES = 6
@@ -20,6 +22,16 @@ class Change:
     channels: Sequence[int] = ()
     """The source's channels that it concerns."""
     details: Mapping[str, Any] = field(default_factory=dict)
+
+    def to_json(self) -> dict[str, Any]:
+        """Plain lists, numbers and text."""
+        parts = {"kind": self.kind, "text": self.text, "channels": self.channels, **self.details}
+        return json.loads(to_json(parts))
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Change":
+        details = dict(stored)
+        return cls(details.pop("kind"), details.pop("text"), details.pop("channels"), details)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The verdict on a map for images. The rules are the usual ones, and the measures differ."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,20 +8,18 @@ import numpy as np
 import torch
 
 from tail_dist.episodes import Episode
-from tail_dist.maps import FrameMap, Transform
+from tail_dist.maps import FrameMap
 from tail_dist.maps.explain.frames import camera_name
-from tail_dist.maps.findings import Findings
 from tail_dist.methods.frames.identifier import FrameEstimate
 from tail_dist.methods.frames.palette import missing_colour
 from tail_dist.methods.frames.rehearsal import RoundTrip, changed_actions, rehearsed
 from tail_dist.methods.frames.source import FrameSource
 from tail_dist.methods.learned.estimate import Estimate
-from tail_dist.methods.problem import Outcome
+from tail_dist.methods.learned.review import Reviewer
 from tail_dist.methods.tail.frames import FrameScaling
-from tail_dist.methods.verify.assessment import Assessment
+from tail_dist.methods.verify.assessment import Assessment, Review, Trial
 from tail_dist.methods.verify.behaviour import Yardstick
-from tail_dist.methods.verify.verdict import Judge, Trial
-from tail_dist.policies.protocol import Policy
+from tail_dist.methods.verify.verdict import Judge
 
 TOLERATED_CHANGE = 0.05
 """The share of its actions that a policy may change behind the camera and the map."""
@@ -48,99 +46,68 @@ class _Loss:
 
 
 class FrameJudge(Judge):
-    source: FrameSource
-
-    def __init__(self, source: FrameSource) -> None:
-        super().__init__(source)
-        ours, theirs = source.format, source.target_format
-        self.nothing = FrameMap.identity(ours, theirs.dtype) if ours.shape == theirs.shape else None
-        self._losses: dict[FrameMap, _Loss] = {}
-
     @cached_property
     def yardsticks(self) -> list[Yardstick]:
+        assert isinstance(self.source, FrameSource)
         return [FrameYardstick(own, self.source) for own in self.source.behaviour]
 
-    def prepare(self) -> None:
-        self.yardsticks, self.source.own_errors  # noqa: B018
-
-    def outcome(
-        self,
-        estimate: Estimate,
-        assessment: Assessment,
-        held_out: Sequence[Episode],
-        learned: Policy | None,
-        naive: Assessment | None = None,
-    ) -> Outcome:
-        """`naive` is one episode, and the luck of its start outweighs what a map does for it."""
-        return super().outcome(estimate, assessment, held_out, learned)
-
-    def _physics(
-        self,
-        estimate: Estimate,
-        episodes: Sequence[Episode],
-        findings: Findings,
-        drift: float | None,
-    ) -> tuple[dict[str, float], list[str]]:
-        errors, faults = super()._physics(estimate, episodes, findings, drift)
-        assert isinstance(estimate.transform, FrameMap)
-        if (colour := missing_colour(self.source, estimate.transform, episodes)) is not None:
-            faults.append(
-                f"Behind the map, hardly a frame has the colour {np.rint(255 * colour).astype(int)}"
-                " of 255, which most of the source's have. The camera may give it the shade of "
-                "something else, which no map can undo."
-            )
-        return errors, faults
-
-    def _prediction_errors(
-        self, episodes: Sequence[Episode], after: Transform, before: Transform | None
-    ) -> dict[str, float]:
-        """The share of the frames, or of the steps, that is like nothing in the source."""
-        own = max(self.source.own_errors)
-        return {"source": own} | {
-            name: own + self.source.strain(transform, episodes)
-            for name, transform in (("before", before), ("after", after))
-            if isinstance(transform, FrameMap)
-        }
-
-    def _dead_channels(self, mapped: Sequence[Episode]) -> tuple[int, ...]:
-        """Covered pixels are part of the camera."""
-        return ()
-
-    def _findings(self, estimate: Estimate, dead: tuple[int, ...]) -> Findings:
-        return Findings()
-
-    def _unproven(self, estimate: Estimate, mapped: Sequence[Episode]) -> str | None:
-        """A camera has few parameters, so a log need not light every pixel as the policy does."""
-        return super()._unproven(estimate, self.source.reference)
-
-    def _behaviour(self, mapped: Trial, tight: bool) -> tuple[float, list[str]]:
+    def behaviour(self, seen: Trial, is_tight: bool) -> tuple[float, list[str]]:
         """Random starts blur the distance, so a policy that wanders shows mostly in the length."""
-        gap, faults = super()._behaviour(mapped, tight)
+        gap, reasons = super().behaviour(seen, is_tight)
         wandering = np.mean([episode.steps for episode in self.source.random])
-        lengths = [each.lifetime(own) for each, own in zip(self.yardsticks, mapped, strict=False)]
+        lengths = [each.lifetime(own) for each, own in zip(self.yardsticks, seen, strict=False)]
         delays = [
             float((length.value - length.usual) / (wandering - length.usual))
             for length in lengths
             if length.usual < min(wandering / 1.5, length.value)
         ]
-        return max(delays) if faults and delays else gap, faults
+        return max(delays) if reasons and delays else gap, reasons
 
-    def _conclude(
-        self,
-        estimate: Estimate,
-        gap: float,
-        faults: Sequence[str],
-        evidence: Mapping[str, Mapping[str, float]],
-        findings: Findings,
-    ) -> Assessment:
+    def is_better(self, assessment: Assessment, other: Assessment) -> bool:
+        """The run with no map is short, and the luck of its start outweighs what a map does."""
+        return super().is_better(assessment, replace(other, trial=[]))
+
+
+class FrameReviewer(Reviewer):
+    source: FrameSource
+
+    def __init__(self, judge: Judge) -> None:
+        super().__init__(judge)
+        self._losses: dict[FrameMap, _Loss] = {}
+
+    def prepare(self) -> None:
+        self.source.own_errors  # noqa: B018
+
+    def errors(self, estimate: Estimate, episodes: Sequence[Episode]) -> dict[str, float]:
+        """The share of the frames, or of the steps, that is like nothing in the source."""
+        own = max(self.source.own_errors)
+        return {"source": own} | {
+            name: own + self.source.strain(transform, episodes)
+            for name, transform in (("before", self.source.nothing), ("after", estimate.transform))
+            if isinstance(transform, FrameMap)
+        }
+
+    def completed(self, review: Review, estimate: Estimate, episodes: Sequence[Episode]) -> Review:
+        """With what the camera loses, and the other cameras that it may be."""
         transform = estimate.transform
         assert isinstance(transform, FrameMap)
         if transform not in self._losses:
             self._losses[transform] = self._loss(transform)
         loss = self._losses[transform]
-        faults = [*loss.faults, *faults] or self._rivalry(estimate, transform)
-        evidence = {**evidence, CHANGED: {"after": loss.changed}}
-        return super()._conclude(estimate, max(gap, loss.gap), faults, evidence, findings)
+        objections = [*loss.faults, *review.objections]
+        if (colour := missing_colour(self.source, transform, episodes)) is not None:
+            objections.append(
+                f"Behind the map, hardly a frame has the colour {np.rint(255 * colour).astype(int)}"
+                " of 255, which most of the source's have. The camera may give it the shade of "
+                "something else, which no map can undo."
+            )
+        return replace(
+            review,
+            objections=objections,
+            evidence={**review.evidence, CHANGED: {"after": loss.changed}},
+            least_gap=loss.gap,
+            doubts=[] if objections else self._rivalry(estimate, transform),
+        )
 
     def _loss(self, transform: FrameMap) -> _Loss:
         if transform.family == "exact":
@@ -148,7 +115,7 @@ class FrameJudge(Judge):
         changed = changed_actions(self.source, RoundTrip(transform, transform.camera))
         gap, faults = 0.0, list[str]()
         if self.source.is_live and changed:
-            gap, faults = self._behaviour(rehearsed(self.source, transform), tight=True)
+            gap, faults = self.judge.behaviour(rehearsed(self.source, transform), True)
         if changed <= TOLERATED_CHANGE and not faults:
             return _Loss(changed)
         reason = (

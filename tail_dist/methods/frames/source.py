@@ -34,6 +34,11 @@ class FrameSource(Source):
         )
 
     @cached_property
+    def nothing(self) -> FrameMap | None:
+        ours, theirs = self.format, self.target_format
+        return FrameMap.identity(ours, theirs.dtype) if ours.shape == theirs.shape else None
+
+    @cached_property
     def format(self) -> FrameFormat:
         return measured(self._format, [*self.reference, *self.random], overshoot=1e-6)
 
@@ -41,7 +46,7 @@ class FrameSource(Source):
     def random(self) -> list[Episode]:
         rng = np.random.default_rng(1)
         if self.is_live:
-            return self._random_episodes(100, min(1600, self._steps // 4), rng)
+            return self._random_episodes(self.used_actions, 100, min(1600, self._steps // 4), rng)
         # A recording cannot be stepped. Its frames in any order are as far from the policy's.
         frames = np.concatenate([episode.observations[:20] for episode in self.reference[:100]])
         return [
@@ -53,7 +58,9 @@ class FrameSource(Source):
     def probes(self) -> list[Episode]:
         if not self.is_live:
             return self.reference
-        return self._random_episodes(25, self._steps // 2, np.random.default_rng(3))
+        return self._random_episodes(
+            self.used_actions, 25, self._steps // 2, np.random.default_rng(3)
+        )
 
     @cached_property
     def varied(self) -> list[Episode]:

@@ -100,7 +100,7 @@ class Search:
         self, plain: Candidate, replays: Sequence[Episode]
     ) -> list[tuple[Reading, Candidate]]:
         """The most promising pairs of an action map and an observation map, each polished."""
-        spec, field = self.source.actions, [(Reading(), plain)]
+        spec, field = self.source.domain.actions, [(Reading(), plain)]
         for by_channel in (True, False)[: 1 + self.may_be_dense]:
             matcher = Matcher(replays, self.episodes, by_channel)
             for guess, actions in matcher.guesses_with_actions(
@@ -117,7 +117,7 @@ class Search:
         """Improve the map and the actions' wiring in turn."""
         for _ in range(2 * self.source.actions.size):
             candidate = fit(self.model, self._steps(reading), candidate, 4)
-            options = [reading, *neighbours(reading, self.source.actions)]
+            options = [reading, *neighbours(reading, self.source.domain.actions)]
             best = options[np.argmin([self._surprise(option, candidate) for option in options])]
             if best is reading:
                 break

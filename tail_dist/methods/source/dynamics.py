@@ -7,7 +7,7 @@ flags) and those that mostly rest at one value have no density: a second network
 expect of them.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from tail_dist.episodes import ActionSpec, Episode
 from tail_dist.methods.source.transitions import Transitions
 
 DEGREES_OF_FREEDOM = 4.0
@@ -244,3 +245,24 @@ def _decorrelation(errors: np.ndarray) -> np.ndarray:
         np.linalg.cholesky(covariance[np.ix_(order, order)])
     )
     return whitening
+
+
+def imagine(
+    model: Dynamics, firsts: np.ndarray, scripts: Sequence[np.ndarray], spec: ActionSpec
+) -> list[Episode]:
+    """The model's response to each action sequence, from (scripts, channels) first observations."""
+    longest = max(map(len, scripts))
+    actions = torch.zeros(len(scripts), longest, spec.size)
+    for row, script in enumerate(scripts):
+        actions[row, : len(script)] = torch.tensor(spec.encode(script))
+    states = [model.states(firsts)]
+    unknown = torch.zeros(len(scripts), 2 * len(model.flags))
+    for step in range(longest):
+        standstill = Steps(states[-1], actions[:, step], states[-1], unknown)
+        states.append((states[-1] - model.misses(standstill)).clamp(-1e3, 1e3))
+    observations = np.repeat(firsts[:, None], longest + 1, axis=1)
+    smooth = torch.stack(states, dim=1) * model.deviation[model.smooth]
+    observations[..., model.smooth.numpy()] = (smooth + model.mean[model.smooth]).numpy()
+    return [
+        Episode(observations[row, : len(script) + 1], script) for row, script in enumerate(scripts)
+    ]

@@ -1,20 +1,25 @@
 """Everything that we know about the source, each part gathered when it is first needed."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 
-from tail_dist.episodes import Episode
-from tail_dist.maps import AffineMap, ChannelMap, UndoMap
+from tail_dist.episodes import ActionSpec, Episode
+from tail_dist.faults import Structure
+from tail_dist.maps import AffineMap, ChannelMap, Transform, UndoMap
 from tail_dist.methods.problem import Problem
 from tail_dist.methods.settings import SourceSettings
-from tail_dist.methods.source.dynamics import Dynamics, Steps
 from tail_dist.methods.source.probes import random_actions
-from tail_dist.methods.source.training import dynamics_for
+from tail_dist.methods.source.simulators import LinearModel, Replayer, Simulator
+from tail_dist.methods.source.structure import find_structure
 from tail_dist.methods.source.transitions import Transitions
 from tail_dist.rollout.requests import Drive, EpisodeRequest, Script
+
+if TYPE_CHECKING:
+    from tail_dist.methods.source.dynamics import Dynamics
 
 WAVE = 16
 """Episodes asked for at once."""
@@ -26,10 +31,22 @@ class Source:
 
     def __init__(self, problem: Problem, settings: SourceSettings) -> None:
         self.problem, self.settings = problem, settings
-        self.domain, self.actions = problem.source, problem.source.actions
+        self.domain = problem.source
         self.is_live = not self.domain.recorded
         self.identity = ChannelMap.identity(self.domain.observations.size)
         self._size = int(np.clip(self.domain.observations.size, 4, 20))
+
+    @property
+    def nothing(self) -> Transform | None:
+        """The map that does nothing, where there is one."""
+        is_alike = self.domain.observations.size == self.problem.target.observations.size
+        return self.identity if is_alike else None
+
+    def undo_map(self, transform: Transform, action_map: Any = None) -> UndoMap:
+        undo = self.problem.undo_map(transform, action_map)
+        if action_map is None or self.domain.observations.has_image:
+            return undo
+        return replace(undo, echoes=self.structure.echoes)
 
     @cached_property
     def behaviour(self) -> list[list[Episode]]:
@@ -43,13 +60,38 @@ class Source:
         return [episode for episodes in self.behaviour for episode in episodes]
 
     @cached_property
+    def used_actions(self) -> ActionSpec:
+        """The range that the policy uses of each action. Every probe of the target keeps to it."""
+        taken = np.concatenate([episode.actions for episode in self.reference])
+        return self.domain.actions.narrowed_to(taken)
+
+    @cached_property
+    def actions(self) -> ActionSpec:
+        """± the largest of them, for all: a rewired target and a trial may need that much."""
+        largest = np.abs([self.used_actions.low, self.used_actions.high]).max(initial=0)
+        return self.domain.actions.narrowed_to(
+            np.outer([-largest, largest], np.ones(self.domain.actions.size))
+        )
+
+    @cached_property
+    def envelope(self) -> np.ndarray:
+        """(2, channels) what the policies see in the source, and as much again on either side."""
+        seen = np.concatenate([episode.observations for episode in self.reference])
+        slack = np.full(seen.shape[1], np.inf)
+        sensed = self.structure.sensed
+        slack[sensed] = np.maximum(np.ptp(seen, axis=0), 4 * self.structure.deviation)[sensed]
+        return np.stack([seen.min(axis=0) - slack, seen.max(axis=0) + slack])
+
+    @cached_property
     def random(self) -> list[Episode]:
         """Episodes of random actions: what a policy that does not work looks like."""
         rng = np.random.default_rng(1)
         if not self.is_live:
             steps = min(self.problem.horizon, 50)
             return self.replay([self.probe(steps, rng) for _ in range(WAVE)], rng)
-        return self._random_episodes(200, WAVE * min(200, self.problem.horizon), rng)
+        return self._random_episodes(
+            self.used_actions, 200, WAVE * min(200, self.problem.horizon), rng
+        )
 
     @cached_property
     def spread(self) -> tuple[np.ndarray, np.ndarray]:
@@ -68,6 +110,19 @@ class Source:
         return Transitions.of(self.reference, self.actions).thinned(4000).after
 
     @cached_property
+    def structure(self) -> Structure:
+        return find_structure(self)
+
+    @cached_property
+    def simulator(self) -> Simulator:
+        return Replayer(self.domain, self.structure) if self.is_live else self.linear_model
+
+    @cached_property
+    def linear_model(self) -> LinearModel:
+        episodes = [*self.reference, *self.random] if self.is_live else self.domain.recorded
+        return LinearModel(episodes, self.structure)
+
+    @cached_property
     def is_repeatable(self) -> bool:
         """Whether the same actions always give the same observations, whatever the reset."""
         if not self.is_live:
@@ -81,7 +136,9 @@ class Source:
         )
 
     @cached_property
-    def dynamics(self) -> Dynamics:
+    def dynamics(self) -> "Dynamics":
+        from tail_dist.methods.source.training import dynamics_for
+
         episodes = self._varied_episodes() if self.is_live else self.domain.recorded
         self.problem.reporter.phase("Learning the source's dynamics")
         steps = Transitions.of(episodes, self.actions).thinned(200_000)
@@ -90,7 +147,7 @@ class Source:
 
     def probe(self, steps: int, rng: np.random.Generator, amplitude: float = 1.0) -> np.ndarray:
         """Random actions, among those whose effect the source can show."""
-        actions = random_actions(self.actions, steps, rng, amplitude)
+        actions = random_actions(self.used_actions, steps, rng, amplitude)
         if self.is_live or not self.actions.is_discrete:
             return actions
         taken = np.concatenate([episode.actions for episode in self.domain.recorded])
@@ -108,36 +165,24 @@ class Source:
 
     def _imagine(self, scripts: Sequence[np.ndarray], rng: np.random.Generator) -> list[Episode]:
         """A recorded source cannot be stepped, so its model stands in."""
-        model, longest = self.dynamics, max(map(len, scripts))
-        actions = torch.zeros(len(scripts), longest, self.actions.size)
-        for row, script in enumerate(scripts):
-            actions[row, : len(script)] = torch.tensor(self.actions.encode(script))
+        from tail_dist.methods.source.dynamics import imagine
+
         firsts = np.stack([episode.observations[0] for episode in self.domain.recorded])
-        firsts = rng.choice(firsts, len(scripts))
-        states = [model.states(firsts)]
-        unknown = torch.zeros(len(scripts), 2 * len(model.flags))
-        for step in range(longest):
-            standstill = Steps(states[-1], actions[:, step], states[-1], unknown)
-            states.append((states[-1] - model.misses(standstill)).clamp(-1e3, 1e3))
-        observations = np.repeat(firsts[:, None], longest + 1, axis=1)
-        smooth = torch.stack(states, dim=1) * model.deviation[model.smooth]
-        observations[..., model.smooth.numpy()] = (smooth + model.mean[model.smooth]).numpy()
-        return [
-            Episode(observations[row, : len(script) + 1], script)
-            for row, script in enumerate(scripts)
-        ]
+        return imagine(self.dynamics, rng.choice(firsts, len(scripts)), scripts, self.actions)
 
     def _whole_episodes(self, policy: int) -> list[Episode]:
         rng, horizon = np.random.default_rng([0, policy]), self.problem.horizon
         steps = min(LEAST_REFERENCE_STEPS, 20 * horizon)
         return self._gather(lambda: EpisodeRequest.draw(Drive(policy), horizon, rng), steps)
 
-    def _random_episodes(self, length: int, steps: int, rng: np.random.Generator) -> list[Episode]:
+    def _random_episodes(
+        self, spec: ActionSpec, length: int, steps: int, rng: np.random.Generator
+    ) -> list[Episode]:
         length = min(length, self.problem.horizon)
 
         def request() -> EpisodeRequest:
             amplitude = min(1.0, rng.uniform(0.2, 2))
-            script = Script(random_actions(self.actions, length, rng, amplitude))
+            script = Script(random_actions(spec, length, rng, amplitude))
             return EpisodeRequest.draw(script, length, rng)
 
         return self._gather(request, steps)
@@ -146,7 +191,7 @@ class Source:
         """The states that a repair passes through: probes, a confused policy, a working one."""
         rng, steps = np.random.default_rng(3), self._size * self.settings.steps_per_channel
         # The reference episodes stay out, so that they can show how well the model generalises.
-        episodes = [*self.random, *self._random_episodes(25, steps // 4, rng)]
+        episodes = [*self.random, *self._random_episodes(self.actions, 25, steps // 4, rng)]
         for policy in range(len(self.problem.policies)):
             share = steps // len(self.problem.policies)
             episodes += self._shaken_episodes(policy, 0.4, 200, share // 4, rng)
@@ -177,7 +222,7 @@ class Source:
             mixing = size * rng.standard_normal((layout.size, layout.size)) / layout.size**0.5
             weight = np.eye(layout.size) + deviation[:, None] * mixing / deviation
             undo = UndoMap(AffineMap(weight, mean - weight @ mean), layout, layout)
-            drive = Drive(policy, undo, action_noise=2 * most * rng.random())
+            drive = Drive(policy, undo, action_noise=2 * most * rng.random(), limits=self.actions)
             return EpisodeRequest.draw(drive, min(length, self.problem.horizon), rng)
 
         return self._gather(request, steps)

@@ -2,13 +2,11 @@
 
 from tail_dist.methods.tail.algorithm import run_adversarial, run_tail
 from tail_dist.methods.tail.cloning import clone_policy
-from tail_dist.methods.tail.refinement import refine
 from tail_dist.methods.tail.trainable import Scaling, trainable, with_network
 
 __all__ = [
     "Scaling",
     "clone_policy",
-    "refine",
     "run_adversarial",
     "run_tail",
     "trainable",

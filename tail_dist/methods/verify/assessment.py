@@ -1,30 +1,67 @@
-"""What the checks add up to."""
+"""A map that is put forward, what the evidence says of it, and what that adds up to."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
+from tail_dist.episodes import Episode
+from tail_dist.maps import UndoMap
 from tail_dist.maps.findings import Findings
-from tail_dist.methods.problem import Verdict
+from tail_dist.methods.problem import Replay, Verdict
 
 DISTANCE, LENGTH, PREDICTION = "transport distance", "episode length", "prediction error"
+UNEXPLAINED = (
+    "The source's dynamics do not explain the mapped steps. The target's physics, timing or "
+    "actions may differ, or its sensors be too noisy: compare those next."
+)
+
+Trial = Sequence[Sequence[Episode]]
+"""For each policy, target episodes that it drove."""
+
+
+def flat(trial: Trial) -> list[Episode]:
+    return [episode for episodes in trial for episode in episodes]
 
 
 @dataclass(frozen=True)
-class Assessment:
-    verdict: Verdict
-    gap: float
-    """0 where the episodes look like the source's, 1 where they are as far off as random ones."""
-    reasons: tuple[str, ...] = ()
-    evidence: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
-    findings: Findings = field(default_factory=Findings)
+class Review:
+    """What single steps say of a map. Whole episodes can look right behind a wrong one."""
 
-    @property
-    def is_good(self) -> bool:
-        return self.verdict in (Verdict.RESTORED, Verdict.UNCHANGED)
+    findings: Findings = field(default_factory=Findings)
+    objections: Sequence[str] = ()
+    evidence: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    is_tight: bool = False
+    """Whether the map and the physics are both right, to the precision of the source's model."""
+    least_gap: float = 0.0
+    """What the policy loses behind this map even in the source."""
+    doubts: Sequence[str] = ()
+    """Objections that are worth telling only where nothing else is wrong."""
+    advice: Sequence[str] = ()
+    """Likely causes, to tell if the policy fails."""
+    is_sound: bool = False
+    """Whether the steps show no fault at all, so that a failure must be one of physics."""
+    replay: Replay | None = None
 
     @property
     def prediction_errors(self) -> Mapping[str, float]:
         return self.evidence.get(PREDICTION, {})
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """Every part of it describes `undo`, which was frozen before `trial` was run."""
+
+    undo: UndoMap
+    trial: Trial
+    review: Review
+    verdict: Verdict
+    gap: float
+    """0 where the episodes look like the source's, 1 where they are as far off as random ones."""
+    reasons: tuple[str, ...]
+    evidence: Mapping[str, Mapping[str, float]]
+
+    @property
+    def is_good(self) -> bool:
+        return self.verdict in (Verdict.RESTORED, Verdict.UNCHANGED)
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -33,14 +70,3 @@ class Assessment:
         return {name: row["after"] for name, row in rows.items() if row} | {
             "behaviour_gap": self.gap
         }
-
-    def abandoned(self) -> "Assessment":
-        """The same, for a caller that hands back the identity in the map's place."""
-        reason = "The best map found did worse than none, so the map handed back changes nothing."
-        evidence = {
-            name: {**row, "after": row["before"]}
-            for name, row in self.evidence.items()
-            if "before" in row
-        }
-        findings = replace(self.findings, scale_error=None, offset_error=None, undetermined=())
-        return Assessment(Verdict.FAILED, self.gap, (reason, *self.reasons), evidence, findings)

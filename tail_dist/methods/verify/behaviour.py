@@ -39,6 +39,7 @@ class Yardstick:
         self, reference: Sequence[Episode], random: Sequence[Episode], deviation: np.ndarray
     ) -> None:
         self.lengths = np.array([episode.steps for episode in reference])
+        self._ever_terminates = any(episode.terminated for episode in reference)
         self.reference, self.deviation = _spread_out(reference, MOST_EPISODES), deviation
         pieces = [self._windows(episode) for episode in self.reference]
         self._pieces = [window for windows, _ in pieces for window in windows]
@@ -66,6 +67,13 @@ class Yardstick:
             lengths.append(episode.steps if episode.ended or not len(longer) else longer.mean())
         own = np.random.default_rng(0).choice(self.lengths, (DRAWS, len(lengths))).mean(axis=1)
         return Comparison(float(np.mean(lengths)), own)
+
+    def is_fall(self, episode: Episode) -> bool:
+        """Whether it ended as none of the source's do. Reaching a goal ends an episode too."""
+        is_early = episode.steps < self.lengths.min() / 2
+        if self._ever_terminates:
+            return episode.ended and is_early
+        return episode.terminated or (episode.truncated and is_early)
 
     @property
     def typical(self) -> int:

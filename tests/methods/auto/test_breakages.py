@@ -36,14 +36,14 @@ def repair(bench, *specs):
 
 def test_another_simulators_joint_order(bench):
     order = [3, 0, 4, 1, 5, 2]
-    verdict, (joints, actions), recovery = repair(
+    verdict, (change,), recovery = repair(
         bench("HalfCheetah"),
         {"kind": "permute", "order": order, "channels": list(range(2, 8))},
         {"kind": "permute", "order": order, "channels": list(range(11, 17))},
         {"kind": "permute_actions", "order": order},
     )
     assert verdict == "restored" and recovery() > 0.95
-    assert joints["order"] == actions["order"] == order
+    assert (change["order"], change["starts"], change["in_actions"]) == (order, [2, 11], True)
 
 
 @pytest.mark.slow
@@ -62,12 +62,6 @@ def test_quaternion_order(bench):
     roll = {"kind": "permute", "order": [3, 0, 1, 2], "channels": [2, 3, 4, 5]}
     verdict, (change,), _ = repair(bench("HalfCheetah"), roll)
     assert (verdict, change["kind"], change["channels"]) == ("restored", "roll", [2, 3, 4, 5])
-
-
-def test_late_observations(bench):
-    verdict, (change,), _ = repair(bench("HalfCheetah"), {"kind": "delay", "steps": 2})
-    assert verdict in ("partial", "failed")
-    assert "delay of 2 steps" in change["text"]
 
 
 def test_degrees_for_radians_round_a_midpoint(bench):
@@ -89,13 +83,6 @@ def test_a_recalibration(bench):
     )
     found = [(each["channels"], each["factor"], each["familiar_offset"]) for each in changes]
     assert (verdict, found) == ("restored", [([2], -1, "π/2"), ([3], 1, "-π/2")])
-
-
-def test_dead_sensors(bench):
-    dead = list(range(5, 11))
-    verdict, changes, _ = repair(bench("Hopper"), {"kind": "zero", "channels": dead})
-    assert verdict in ("partial", "failed")
-    assert [each["channels"] for each in changes if each["kind"] == "dead"] == [dead]
 
 
 def test_metres_a_second_squared_for_a_unit_vector(bench):

@@ -8,11 +8,12 @@ from tail_dist.maps import AffineMap
 from tail_dist.methods.learned.fitting import Candidate, System, fit
 from tail_dist.methods.learned.uncertainty import standard_errors
 from tail_dist.methods.problem import Problem
-from tail_dist.methods.settings import ProbeSettings, SourceSettings
+from tail_dist.methods.settings import SourceSettings
 from tail_dist.methods.source.knowledge import Source
 from tail_dist.methods.source.likelihood import surprise
 from tail_dist.methods.source.transitions import Transitions
 from tail_dist.methods.trials import Trials
+from tail_dist.methods.verify.verdict import Judge
 from tail_dist.policies.loading import load_policy
 from tail_dist.rollout.domains import LiveDomain
 from tail_dist.rollout.pools import LocalPool
@@ -32,8 +33,9 @@ def source():
 
 
 def probed(source, seed):
-    episodes = Trials(source, None, np.random.default_rng(seed)).probe(400, ProbeSettings())
-    return Transitions.of(episodes, source.actions)
+    trials = Trials(Judge(source), None, np.random.default_rng(seed))
+    trials.probe(400)
+    return Transitions.of(trials.episodes, source.actions)
 
 
 def test_the_jacobian_is_autograds(source):

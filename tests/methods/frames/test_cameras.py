@@ -18,7 +18,7 @@ from tail_dist.maps.explain import explain
 from tail_dist.methods import auto
 from tail_dist.methods.frames import rehearsal, retouching, source
 from tail_dist.methods.frames.footage import Footage
-from tail_dist.methods.frames.judge import FrameJudge
+from tail_dist.methods.frames.judge import FrameJudge, FrameReviewer
 from tail_dist.methods.frames.occlusion import covered_pixels
 from tail_dist.methods.frames.source import FrameSource
 from tail_dist.methods.learned.estimate import Estimate
@@ -174,15 +174,19 @@ def test_a_camera_that_sees_one_thing_twice_is_not_believed():
     """Goal and decoy are both green in the target. Every tile is one that the source has."""
     policies, domain = prepared(grid, seek)
     judge = FrameJudge(FrameSource(Problem(policies, domain, domain, 40), SourceSettings()))
-    own, estimate = judge.source.reference, Estimate(judge.nothing)
+    own, estimate = judge.source.reference, Estimate(judge.source.nothing)
 
     def all_green(episode):
         pixels = episode.observations.reshape(episode.steps + 1, -1, 3).copy()
         pixels[(pixels == SQUARES["red"]).all(axis=2)] = SQUARES["green"]
         return replace(episode, observations=pixels.reshape(episode.steps + 1, -1))
 
-    assert judge.assess(estimate, [own[:16]]).is_good
-    assessment = judge.assess(estimate, [[all_green(each) for each in own[:16]]])
+    def assess(episodes):
+        review = FrameReviewer(judge).review(estimate, episodes, None)
+        return judge.assess(judge.source.undo_map(estimate.transform), [episodes], review)
+
+    assert assess(own[:16]).is_good
+    assessment = assess([all_green(each) for each in own[:16]])
     assert not assessment.is_good and "[200  40  40]" in " ".join(assessment.reasons)
 
 

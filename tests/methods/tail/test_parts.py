@@ -1,7 +1,6 @@
-"""Trainable maps, refinement and cloning."""
+"""Trainable maps and cloning."""
 
 import pickle
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,8 +9,7 @@ import torch
 from tail_dist.episodes import ActionSpec, Episode
 from tail_dist.errors import InputError
 from tail_dist.maps import AffineMap, ChannelMap
-from tail_dist.methods.settings import TailSettings
-from tail_dist.methods.tail import Scaling, clone_policy, refine, trainable, with_network
+from tail_dist.methods.tail import Scaling, clone_policy, trainable, with_network
 from tail_dist.methods.tail.cloning import trainable_clone
 from tail_dist.policies.protocol import DifferentiablePolicy
 
@@ -45,36 +43,6 @@ def test_a_constant_channel_keeps_its_units():
     observations = np.array([[0, 0.1, 1e-6], [0, 0.1, 3e-6], [0, 0.1, 2e-6]])
     deviation = Scaling.of([Episode(observations, np.zeros(2))]).deviation
     np.testing.assert_allclose(deviation, [1, 1, observations[:, 2].std()])
-
-
-def orbits(count, seed, steps=200):
-    rng = np.random.default_rng(seed)
-    angles = rng.uniform(0, 7, (count, 1)) + rng.normal(0.3, 0.05, (count, steps + 1)).cumsum(1)
-    states = np.stack([np.cos(angles), 100 * np.sin(angles), np.cos(2 * angles)], axis=2)
-    states += rng.normal(size=states.shape) * [0.2, 20, 0.2]
-    return [Episode(each, np.zeros(steps), truncated=True) for each in states]
-
-
-def test_refinement_corrects_a_map_and_leaves_untouched_channels_alone():
-    source = orbits(8, seed=0)
-    target = [replace(each, observations=each.observations * [2, 1, 1]) for each in orbits(8, 1)]
-    rough = ChannelMap(np.arange(3), np.array([0.55, 1, 1]), np.array([0.06, 0, 0]), 3)
-    refined = refine(rough, source, target, TailSettings(), seed=0)
-    assert refined.untouched.tolist() == [False, True, True]
-    assert refined.scale[0] == pytest.approx(0.5, abs=0.015)
-    assert refined.offset[0] == pytest.approx(0, abs=0.02)
-
-
-def test_refinement_does_not_shrink_a_map_that_is_right():
-    right = AffineMap(np.eye(3), np.zeros(3))
-    refined = refine(right, orbits(8, seed=0), orbits(8, seed=1), TailSettings(), seed=0)
-    np.testing.assert_allclose(np.diag(refined.weight), 1, atol=0.03)
-
-
-@pytest.mark.parametrize("count", [0, 1])
-def test_refinement_needs_two_trajectories(count):
-    right, target = AffineMap(np.eye(3), np.zeros(3)), orbits(count, seed=1, steps=30)
-    assert refine(right, orbits(4, seed=0), target, TailSettings(), seed=0) is right
 
 
 def demonstrations(expert):

@@ -1,0 +1,83 @@
+"""Actions that are stronger or weaker than the policy means them."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from tail_dist.faults.fault import (
+    ANY_FAULT,
+    LEAST_FACTOR,
+    UNFAMILIAR,
+    Clues,
+    Hypothesis,
+    Linear,
+    Stage,
+    worst_joints,
+)
+from tail_dist.faults.units import familiar_factors, named_factor
+from tail_dist.maps import ActionMap
+from tail_dist.maps.explain import Change
+
+
+@dataclass(frozen=True)
+class ActionScale(Linear):
+    """The motors of `actions` get factor × what is sent."""
+
+    actions: tuple[int, ...]
+    factor: float
+
+    stage = Stage.SCALE
+    is_local = True
+
+    @classmethod
+    def candidates(cls, clues: Clues) -> Iterator[Hypothesis]:
+        structure = clues.structure
+        if structure.actions.is_discrete:
+            return
+        every = tuple(range(structure.actions.size))
+        for factor in (0.1, 0.25, 0.5, 2, 4, np.pi / 180, 180 / np.pi):
+            yield clues.hypothesis - cls + cls(structure, every, factor)
+        jointless = np.setdiff1d(every, structure.joints.motors)[:8].tolist()
+        for action in [*structure.joints.motors[worst_joints(clues, 3)].tolist(), *jointless]:
+            for factor in (0.5, 2, -1)[: 2 + (action in jointless)]:
+                yield clues.hypothesis + cls(structure, (action,), factor)
+
+    def motors(self) -> ActionMap:
+        return self.structure.remotored(self.actions, self.actions, self.factor)
+
+    @property
+    def site(self) -> Hashable:
+        return self.actions
+
+    @property
+    def witnesses(self) -> np.ndarray:
+        return self.structure.moved_by(self.actions)
+
+    @property
+    def price(self) -> float:
+        if 1 / LEAST_FACTOR < self.factor < LEAST_FACTOR:
+            return np.inf
+        which = np.log(self.structure.actions.size / len(self.actions))
+        return ANY_FAULT + which + UNFAMILIAR * (self.factor not in familiar_factors(self.factor))
+
+    @property
+    def numbers(self) -> np.ndarray:
+        return np.log([abs(self.factor)]) / 0.07
+
+    def with_numbers(self, numbers: np.ndarray) -> Self:
+        return replace(self, factor=float(np.sign(self.factor) * np.exp(0.07 * numbers[0])))
+
+    def simpler(self, inner: Hypothesis) -> Iterator[Self]:
+        return (replace(self, factor=factor) for factor in familiar_factors(self.factor))
+
+    def describe(self, clues: Clues) -> Iterator[Change]:
+        is_all = len(self.actions) == self.structure.actions.size
+        subject = (
+            "Every action"
+            if is_all
+            else f"The action of {self.structure.action_names(self.actions)}"
+        )
+        text = f"{subject} is multiplied by {named_factor(self.factor)} on its way to the motor."
+        yield Change("action_scale", text, (), {"actions": self.actions, "factor": self.factor})

@@ -1,0 +1,334 @@
+"""What a fault is, and a hypothesis of several.
+
+Arrays here have time as their first axis and channels or actions as their last. Any axes between
+are episodes.
+"""
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from functools import cached_property, reduce
+from typing import ClassVar, NamedTuple, Protocol, Self, TypeVar
+
+import numpy as np
+
+from tail_dist.episodes import ObservationLayout
+from tail_dist.faults.structure import Structure
+from tail_dist.maps import ActionMap, AffineMap, ChannelMap, Operation
+from tail_dist.maps.explain import Change
+from tail_dist.rollout.requests import Script
+
+FAULTS: list[type["Fault"]] = []
+"""Every kind that has candidates."""
+ANY_FAULT = 36.0
+"""The price, in nats, of there being a fault at all."""
+UNFAMILIAR = 16.0
+"""The price of a factor that no unit and no ratio of round numbers gives."""
+NUMBER = 4.0
+"""The price of each number that is fitted."""
+LEAST_FACTOR = 1.35
+"""A scale nearer to 1 than this is put down to the reality gap."""
+
+
+class Stage(IntEnum):
+    """Where a fault lies, from the physics outwards. Readings go out, and actions come in."""
+
+    PHYSICS = 0
+    SERVO = 1
+    BUS = 2
+    ESTIMATOR = 3
+    ORDER = 4
+    SIGN = 5
+    ZERO = 6
+    SCALE = 7
+    FILTER = 8
+    WIRING = 9
+    LAYOUT = 10
+
+
+class Repair(NamedTuple):
+    observations: Sequence[Operation] = ()
+    actions: Sequence[Operation] = ()
+
+
+class Clues(Protocol):
+    """What a fault may consult to propose its candidates. Steps that a log lacks are NaN."""
+
+    structure: Structure
+    layout: ObservationLayout
+    """The target's."""
+    counted: np.ndarray
+    """(target channels,) the weight of each in the loss."""
+    hypothesis: "Hypothesis"
+    """The best so far."""
+    logged: np.ndarray
+    """(T + 1, episodes, target channels)"""
+    actions: np.ndarray
+    """(T, episodes, ...) as they were sent."""
+
+    @property
+    def misfit(self) -> np.ndarray:
+        """(target channels,) in nats a step beyond what a healthy target gives."""
+
+    @property
+    def is_explained(self) -> bool: ...
+
+    def expected(self, hypothesis: "Hypothesis") -> np.ndarray:
+        """What `logged` would be."""
+
+    def start_errors(self, hypothesis: "Hypothesis") -> np.ndarray:
+        """(target channels,) how far off the first readings are. 0 within a reset's spread."""
+
+    def by_channel(self, hypotheses: Sequence["Hypothesis"]) -> np.ndarray:
+        """(hypotheses, target channels) the negative log-likelihood."""
+
+    def losses(self, hypotheses: Sequence["Hypothesis"], steps: int) -> np.ndarray:
+        """(hypotheses, target channels) a quick negative log-likelihood of the first steps."""
+
+    def replays(
+        self, hypotheses: Sequence["Hypothesis"], steps: int, count: int
+    ) -> list[np.ndarray]:
+        """For each, (steps + 1, count, episodes, channels) the source's own readings."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Equal fields make equal faults, so they are numbers, text and tuples."""
+
+    structure: Structure = field(compare=False, repr=False)
+
+    stage: ClassVar[Stage]
+    is_local: ClassVar[bool] = False
+    """Whether only its witnesses can speak for it. A gap mimics such a fault in other channels."""
+    needs_estimator: ClassVar[bool] = False
+    """Whether it loses something that `repair` cannot bring back, but the last few steps may."""
+    is_repairable: ClassVar[bool] = True
+    keeps_time: ClassVar[bool] = True
+    """Whether a step of the target is a step of the source."""
+    resizes: ClassVar[bool] = False
+    """Whether it can account for a target with another number of channels."""
+    is_catch_all: ClassVar[bool] = False
+    """Whether it can mimic other kinds, and so must wait for them."""
+
+    def __init_subclass__(cls) -> None:
+        if "candidates" in vars(cls):
+            FAULTS.append(cls)
+
+    @classmethod
+    def candidates(cls, clues: Clues) -> Iterable["Hypothesis"]:
+        """Hypotheses worth a try, most often `clues.hypothesis + fault`."""
+        raise NotImplementedError
+
+    def describe(self, clues: Clues) -> Iterable[Change]:
+        raise NotImplementedError
+
+    def show(self, observations: np.ndarray) -> np.ndarray:
+        """The readings that go in -> those that come out."""
+        return observations
+
+    def read(self, observations: np.ndarray) -> np.ndarray:
+        """The inverse of `show`, as far as one observation allows."""
+        return observations
+
+    def drive(self, script: Script) -> Script:
+        """The actions that are sent -> those that the motors get."""
+        return script
+
+    def repair(self) -> Repair:
+        """The operations that undo it, as far as any do."""
+        return Repair()
+
+    @property
+    def needs_start(self) -> bool:
+        """Whether it shows only in a piece of an episode that begins where the episode does."""
+        return self.needs_estimator or self.stage in (Stage.BUS, Stage.ESTIMATOR)
+
+    @property
+    def foresight(self) -> int:
+        """How many steps ahead an estimator must look."""
+        return 0
+
+    @property
+    def error(self) -> float:
+        """In deviations: how far many more steps might move a catch-all's numbers."""
+        return 0.0
+
+    @property
+    def price(self) -> float:
+        """The negative log of its prior. Infinite for what the reality gap could do."""
+        return ANY_FAULT
+
+    @property
+    def site(self) -> Hashable:
+        """A hypothesis holds one fault of a kind at each site."""
+        return None
+
+    @property
+    def witnesses(self) -> np.ndarray:
+        """The channels in which it shows directly."""
+        return self.structure.sensed
+
+    @property
+    def acts(self) -> bool:
+        return type(self).drive is not Fault.drive
+
+    @property
+    def numbers(self) -> np.ndarray:
+        """What the solver may adjust, in units where 1 is a small but clear change."""
+        return np.zeros(0)
+
+    def with_numbers(self, numbers: np.ndarray) -> Self:
+        return self
+
+    def simpler(self, inner: "Hypothesis") -> Iterable[Self]:
+        """Nearby values with a lower price. `inner` has the faults nearer to the physics."""
+        return ()
+
+    def resembles(self, other: "Fault") -> bool:
+        """Whether the two tell one story, with numbers that differ a little."""
+        if type(other) is not type(self) or other.site != self.site:
+            return False
+        if not (len(self.numbers) and len(other.numbers)):
+            return other == self or len(self.numbers) != len(other.numbers)
+        return len(self.numbers) != len(other.numbers) or max(abs(self.numbers - other.numbers)) < 4
+
+
+@dataclass(frozen=True)
+class Linear(Fault):
+    """A fault that is an invertible affine map of the readings, the actions, or both."""
+
+    def sensors(self) -> ChannelMap | AffineMap | None:
+        return None
+
+    def motors(self) -> ActionMap | None:
+        return None
+
+    @cached_property
+    def _sensors(self) -> ChannelMap | AffineMap | None:
+        return self.sensors()
+
+    @cached_property
+    def _motors(self) -> ActionMap | None:
+        return self.motors()
+
+    def show(self, observations: np.ndarray) -> np.ndarray:
+        return observations if self._sensors is None else self._sensors(observations)
+
+    def read(self, observations: np.ndarray) -> np.ndarray:
+        return observations if self._sensors is None else inverse(self._sensors)(observations)
+
+    def drive(self, script: Script) -> Script:
+        return script if self._motors is None else Script(self._motors(script.actions))
+
+    def repair(self) -> Repair:
+        return Repair(
+            [] if self._sensors is None else [inverse(self._sensors)],
+            [] if self._motors is None else [self._motors.inverse()],
+        )
+
+    @property
+    def acts(self) -> bool:
+        return self._motors is not None
+
+
+def inverse(forward: ChannelMap | AffineMap) -> ChannelMap | AffineMap:
+    if isinstance(forward, AffineMap):
+        weight = np.linalg.inv(forward.weight)
+        return AffineMap(weight, -weight @ forward.bias)
+    back = np.argsort(forward.index)
+    scale = 1 / forward.scale[back]
+    return ChannelMap(back, scale, 0 - forward.offset[back] * scale, len(back))
+
+
+Kind = TypeVar("Kind", bound=Fault)
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    faults: tuple[Fault, ...] = ()
+    """From the physics outwards."""
+
+    def __iter__(self) -> Iterator[Fault]:
+        return iter(self.faults)
+
+    def __add__(self, fault: Fault) -> "Hypothesis":
+        """With this fault in place of any of its kind at its site."""
+        kept = [own for own in self if (type(own), own.site) != (type(fault), fault.site)]
+        return Hypothesis(tuple(sorted([*kept, fault], key=_place)))
+
+    def __sub__(self, unwanted: Fault | type[Fault]) -> "Hypothesis":
+        return Hypothesis(tuple(own for own in self if unwanted not in (own, type(own))))
+
+    def plus(self, faults: Iterable[Fault]) -> "Hypothesis":
+        return reduce(Hypothesis.__add__, faults, self)
+
+    def of_kind(self, kind: type[Kind]) -> list[Kind]:
+        return [fault for fault in self if isinstance(fault, kind)]
+
+    def inside(self, stage: Stage) -> "Hypothesis":
+        return replace(self, faults=tuple(fault for fault in self if fault.stage < stage))
+
+    @property
+    def named(self) -> list[Fault]:
+        """All but physics within the reality gap."""
+        return [fault for fault in self if fault.price]
+
+    def includes(self, other: "Hypothesis") -> bool:
+        return all(any(map(fault.resembles, self.named)) for fault in other.named)
+
+    @property
+    def repaired(self) -> list[Fault]:
+        return [fault for fault in self if fault.is_repairable]
+
+    def is_repaired_as(self, other: "Hypothesis") -> bool:
+        ours, theirs = Hypothesis((*self.repaired,)), Hypothesis((*other.repaired,))
+        return ours.includes(theirs) and theirs.includes(ours)
+
+    @property
+    def is_exact(self) -> bool:
+        return not any(fault.error for fault in self)
+
+    @property
+    def acting(self) -> "Hypothesis":
+        """The part that changes what the source does."""
+        return Hypothesis(tuple(fault for fault in self if fault.acts))
+
+    @property
+    def price(self) -> float:
+        return sum(fault.price for fault in self)
+
+    def show(self, observations: np.ndarray) -> np.ndarray:
+        for fault in self.faults:
+            observations = fault.show(observations)
+        return observations
+
+    def read(self, observations: np.ndarray) -> np.ndarray:
+        for fault in self.faults[::-1]:
+            observations = fault.read(observations)
+        return observations
+
+    def drive(self, script: Script) -> Script:
+        for fault in self.faults[::-1]:
+            script = fault.drive(script)
+        return script
+
+
+def _place(fault: Fault) -> tuple[int, str, str]:
+    return fault.stage, type(fault).__name__, str(fault.site)
+
+
+def earlier(values: np.ndarray, steps: int, fill: np.ndarray | float) -> np.ndarray:
+    """Each row replaced by the one `steps` before it, with `fill` before the first."""
+    late = np.empty_like(values)
+    late[:steps], late[steps:] = fill, values[: max(len(values) - steps, 0)]
+    return late
+
+
+def as_tuple(values: np.ndarray) -> tuple:
+    return tuple(values.tolist())
+
+
+def worst_joints(clues: Clues, count: int = 4) -> list[int]:
+    """The joints whose own readings fit worst."""
+    joints = clues.structure.joints
+    return np.argsort(-clues.misfit[joints.sensors].sum(axis=0))[:count].tolist()

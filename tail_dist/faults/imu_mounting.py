@@ -1,0 +1,102 @@
+"""An IMU that is mounted another way."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from tail_dist.faults.fault import ANY_FAULT, NUMBER, Clues, Hypothesis, Linear, Stage, as_tuple
+from tail_dist.maps import AffineMap, ChannelMap
+from tail_dist.maps.explain import Change
+from tail_dist.maps.explain.wording import listed, point
+
+SQUARE = Rotation.create_group("O")
+"""The 24 ways to mount it with its axes along the body's."""
+LEAST_DEGREES = 7
+
+
+@dataclass(frozen=True)
+class ImuMounting(Linear):
+    """Each of `vectors` reads R @ itself, where R turns about `degrees` by its length."""
+
+    degrees: tuple[float, ...]
+    vectors: tuple[str, ...]
+
+    stage = Stage.SCALE
+    is_local = True
+
+    @classmethod
+    def candidates(cls, clues: Clues) -> Iterator[Hypothesis]:
+        structure = clues.structure
+        if "gravity" not in structure.vectors:
+            return
+        others, down = clues.hypothesis - cls, structure.vectors["gravity"]
+        early = np.s_[:5, :, down]
+        read, expected = (
+            each[early].reshape(-1, 3) for each in (clues.logged, clues.expected(others))
+        )
+        tilt = _shortest_turn(np.nanmean(expected, axis=0), np.nanmean(read, axis=0))
+        every = tuple(structure.vectors)
+        # A velocity may come from an estimator that has a frame of its own.
+        for vectors in dict.fromkeys([every, tuple(name for name in every if name != "velocity")]):
+            for turn in (tilt, *SQUARE):
+                yield others + cls(structure, as_tuple(turn.as_rotvec(degrees=True)), vectors)
+
+    def sensors(self) -> ChannelMap | AffineMap:
+        matrix = self._rotation.as_matrix()
+        if not self._is_square:
+            return self.structure.turned(self.vectors, matrix)
+        channels = np.stack([self.structure.vectors[name] for name in self.vectors])
+        axes = np.abs(matrix).argmax(axis=1)
+        return self.structure.rewired(channels, channels[:, axes], matrix.sum(axis=1).round())
+
+    @property
+    def witnesses(self) -> np.ndarray:
+        return np.concatenate(list(self.structure.vectors.values()))
+
+    @property
+    def price(self) -> float:
+        if np.linalg.norm(self.degrees) < LEAST_DEGREES:
+            return np.inf
+        fitted = 0 if self._is_square else NUMBER * np.count_nonzero(self.degrees)
+        return ANY_FAULT + fitted + (len(self.vectors) < len(self.structure.vectors))
+
+    @property
+    def numbers(self) -> np.ndarray:
+        return np.array(self.degrees) / 2
+
+    def with_numbers(self, numbers: np.ndarray) -> Self:
+        return replace(self, degrees=as_tuple(2 * numbers))
+
+    def simpler(self, inner: Hypothesis) -> Iterator[Self]:
+        nearest = SQUARE[int((SQUARE * self._rotation.inv()).magnitude().argmin())]
+        yield replace(self, degrees=as_tuple(nearest.as_rotvec(degrees=True)))
+        for kept in ([1, 1, 0], *np.eye(3)):
+            yield replace(self, degrees=as_tuple(np.multiply(self.degrees, kept) + 0.0))
+
+    def describe(self, clues: Clues) -> Iterator[Change]:
+        # The readings turn one way when the sensor turns the other.
+        turn = self._rotation.inv().as_rotvec(degrees=True)
+        axis = turn / np.linalg.norm(turn)
+        axis *= np.sign(axis[np.abs(axis).argmax()])
+        angle = turn @ axis if abs(turn @ axis) < 179.5 else 180.0
+        about = "xyz"[axis.argmax()] if axis.max() > 0.999 else f"the axis {point(axis.round(2))}"
+        text = f"The IMU is turned {angle:.0f}° about {about}, in {listed(self.vectors)}."
+        channels = np.concatenate([self.structure.vectors[name] for name in self.vectors])
+        details = {"degrees": angle, "axis": axis, "matrix": self._rotation.as_matrix().round(12)}
+        yield Change("rotation", text, self.structure.stacked(channels), details)
+
+    @cached_property
+    def _rotation(self) -> Rotation:
+        return Rotation.from_rotvec(self.degrees, degrees=True)
+
+    @cached_property
+    def _is_square(self) -> bool:
+        return bool(np.allclose(matrix := self._rotation.as_matrix(), matrix.round(), atol=1e-9))
+
+
+def _shortest_turn(start: np.ndarray, end: np.ndarray) -> Rotation:
+    return Rotation.align_vectors(end, start)[0] if end.any() else Rotation.identity()

@@ -1,0 +1,156 @@
+"""Joints that are measured from another zero, as when the default pose is not subtracted."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from tail_dist.faults.fault import ANY_FAULT, NUMBER, Clues, Hypothesis, Linear, Stage, as_tuple
+from tail_dist.faults.structure import Structure
+from tail_dist.maps import ActionMap, ChannelMap
+from tail_dist.maps.explain import Change
+from tail_dist.maps.explain.wording import listed, measured
+
+LEAST = 0.5
+"""In deviations. If no joint is off by more, it is put down to calibration."""
+
+
+@dataclass(frozen=True)
+class JointZero(Linear):
+    """position = true position + zero. With `in_motors`, the targets count from there too."""
+
+    zeros: tuple[float, ...]
+    in_motors: bool = False
+    reach: float = 1.0
+    """A correction to the joints' reach, where that was only measured."""
+    is_pose: bool = False
+    """Whether the zeros follow from the default pose."""
+
+    stage = Stage.ZERO
+    is_local = True
+
+    @classmethod
+    def candidates(cls, clues: Clues) -> Iterator[Hypothesis]:
+        joints, others = clues.structure.joints, clues.hypothesis - cls
+        if (zeros := first_zeros(clues, others)).any():
+            yield others + cls(clues.structure, as_tuple(zeros))
+            if joints.are_servos:
+                yield others + cls(clues.structure, as_tuple(zeros), in_motors=True)
+        for shared in clues.hypothesis.of_kind(cls):
+            if shared.in_motors and (zeros := first_zeros(clues, others + shared)).any():
+                yield others + shared + cls(clues.structure, as_tuple(zeros))
+
+    def sensors(self) -> ChannelMap:
+        positions = self.structure.joints.positions
+        return self.structure.rewired(positions, positions, offset=self.zeros)
+
+    def motors(self) -> ActionMap | None:
+        joints = self.structure.joints
+        if not self.in_motors:
+            return None
+        shift = 0 - np.array(self.zeros) / (self.reach * joints.reach)
+        return self.structure.remotored(joints.motors, joints.motors, offset=shift)
+
+    @property
+    def site(self) -> Hashable:
+        return self.in_motors
+
+    @property
+    def witnesses(self) -> np.ndarray:
+        return self.structure.joints.sensors[:, self._moved].ravel()
+
+    @property
+    def price(self) -> float:
+        if np.abs(self._sizes).max() < LEAST:
+            return np.inf
+        fitted = 0 if self.is_pose else NUMBER * (3 + len(self._moved) / 2)
+        return ANY_FAULT / (1 + 2 * self.in_motors) + fitted + (np.log(self.reach) / 0.1) ** 2 / 2
+
+    @property
+    def numbers(self) -> np.ndarray:
+        if self.is_pose:
+            return np.zeros(0)
+        return np.log([self.reach]) / 0.05 if self.in_motors else self._sizes[self._moved] / 0.1
+
+    def with_numbers(self, numbers: np.ndarray) -> Self:
+        if self.is_pose:
+            return self
+        if self.in_motors:
+            return replace(self, reach=float(np.exp(0.05 * numbers[0])))
+        sizes = self._sizes
+        sizes[self._moved] = 0.1 * numbers
+        deviation = self.structure.deviation[self.structure.joints.positions]
+        return replace(self, zeros=as_tuple(sizes * deviation))
+
+    def simpler(self, inner: Hypothesis) -> Iterator[Self]:
+        if (pose := self.structure.joints.pose) is not None:
+            zeros = pose_behind(self.structure, inner) - self.in_motors * pose
+            yield replace(self, zeros=as_tuple(zeros), reach=1.0, is_pose=True)
+
+    def describe(self, clues: Clues) -> Iterator[Change]:
+        structure, positions = self.structure, self.structure.joints.positions
+        moved = self._moved
+        if self.in_motors:
+            # A joint that is flipped or out of place has this told with that.
+            marks = np.arange(1.0, structure.size + 1)[None]
+            shown = clues.hypothesis.inside(self.stage).show(marks)
+            moved = moved[(shown == marks)[0, positions[moved]]]
+        if not len(moved):
+            return
+        amounts = [f"{structure.joint_name(at)} by {measured(self.zeros[at])}" for at in moved]
+        if self.in_motors:
+            cause = "The joints' zeros are off, in both readings and targets"
+        elif self.is_pose:
+            cause = "The default pose is not subtracted from the joint positions, which are off"
+        else:
+            cause = "The joint positions are offset, as when a default pose is not subtracted"
+        details = {
+            "factor": 1,
+            "offset": [self.zeros[at] for at in moved],
+            "in_actions": self.in_motors,
+        }
+        channels = structure.stacked(positions[moved])
+        yield Change("offset", f"{cause}: {listed(amounts)}.", channels, details)
+
+    @property
+    def _moved(self) -> np.ndarray:
+        return np.flatnonzero(self.zeros)
+
+    @property
+    def _sizes(self) -> np.ndarray:
+        return self.zeros / self.structure.deviation[self.structure.joints.positions]
+
+
+def first_zeros(clues: Clues, hypothesis: Hypothesis) -> np.ndarray:
+    """(joints,) the zeros that the first readings show, beyond those of the hypothesis."""
+    structure = clues.structure
+    outer = Hypothesis(tuple(fault for fault in hypothesis if fault.stage > Stage.ZERO))
+    errors = clues.start_errors(hypothesis)
+    return (outer.read(errors) - outer.read(0 * errors))[structure.joints.positions]
+
+
+def pose_behind(structure: Structure, inner: Hypothesis) -> np.ndarray:
+    """(joints,) the default pose, in the order and with the signs that these faults give it."""
+    pose = np.zeros((1, structure.size))
+    pose[:, structure.joints.positions] = structure.joints.pose
+    return (inner.show(pose) - inner.show(0 * pose))[0, structure.joints.positions]
+
+
+def shared_zeros(hypothesis: Hypothesis, joints: int) -> np.ndarray:
+    """(joints,) those that hold in both readings and targets."""
+    shared = [fault.zeros for fault in hypothesis.of_kind(JointZero) if fault.in_motors]
+    return np.array(shared[0]) if shared else np.zeros(joints)
+
+
+def with_shared_zeros(clues: Clues, hypothesis: Hypothesis, joints: list[int]) -> Hypothesis:
+    """With whatever the first readings show of these joints taken to hold in the targets too."""
+    structure, bare = clues.structure, hypothesis - JointZero
+    if not structure.joints.are_servos:
+        return hypothesis
+    zeros, shared = first_zeros(clues, bare), shared_zeros(hypothesis, len(structure.joints))
+    shared[joints] = zeros[joints]
+    for values, in_motors in ((shared, True), (np.where(shared, 0, zeros), False)):
+        if (fault := JointZero(structure, as_tuple(values), in_motors)).price < np.inf:
+            bare += fault
+    return bare

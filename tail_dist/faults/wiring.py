@@ -1,0 +1,243 @@
+"""Any channel in any place, with any factor and offset: what is left when no other kind fits."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+from scipy.sparse.csgraph import connected_components
+
+from tail_dist.faults.fault import (
+    ANY_FAULT,
+    LEAST_FACTOR,
+    NUMBER,
+    Clues,
+    Fault,
+    Hypothesis,
+    Repair,
+    Stage,
+    as_tuple,
+)
+from tail_dist.maps import ChannelMap, UndoMap
+from tail_dist.maps.explain import Change, explain, familiar
+from tail_dist.maps.findings import Findings
+
+REPLAYS, NEAREST = 24, 3
+LEAST_OFFSET = 0.5
+"""In deviations."""
+SUSPECT = 0.7
+"""The misfit of one channel from which it is worth asking."""
+
+
+@dataclass(frozen=True)
+class Wiring(Fault):
+    """Target channel i shows scale[i] × channel index[i] + offset[i]. A scale of 0 is none."""
+
+    index: tuple[int, ...]
+    scale: tuple[float, ...]
+    offset: tuple[float, ...]
+    errors: tuple[float, ...] = field(compare=False)
+    """Of each target channel's line, in deviations."""
+
+    stage = Stage.WIRING
+    is_catch_all = resizes = is_local = True
+
+    @classmethod
+    def candidates(cls, clues: Clues) -> Iterator[Hypothesis]:
+        structure, inner = clues.structure, clues.hypothesis.inside(cls.stage)
+        is_alike = clues.logged.shape[-1] == structure.size
+        if is_alike and inner == clues.hypothesis and clues.misfit.max() < SUSPECT:
+            return
+        replays = inner.show(clues.replays([inner], len(clues.actions), REPLAYS)[0])
+        for may_move in (True, False)[: 1 + is_alike]:
+            fitted = cls(structure, *map(as_tuple, _fit(clues, replays, may_move)))
+            snapped = fitted._snapped(clues, inner)
+            # Where most channels have a factor, one near 1 is chance, and must not be rounded.
+            is_arbitrary = np.mean(np.abs(snapped.scale) != 1) > 0.6
+            yield inner + (fitted if is_arbitrary else snapped)
+
+    def show(self, observations: np.ndarray) -> np.ndarray:
+        return self._forward(observations)
+
+    def read(self, observations: np.ndarray) -> np.ndarray:
+        return self._backward(observations)
+
+    def repair(self) -> Repair:
+        return Repair([self._backward])
+
+    @property
+    def witnesses(self) -> np.ndarray:
+        return np.flatnonzero(~self._backward.untouched)
+
+    @property
+    def error(self) -> float:
+        back, varies = self._backward, np.ptp(self.structure.bounds, axis=0) > 0
+        if (varies & (back.scale == 0)).any():
+            return np.inf
+        is_fitted = (np.abs(self.scale) != 1) | np.not_equal(self.offset, 0)
+        return float(np.max(np.multiply(self.errors, is_fitted)))
+
+    @property
+    def price(self) -> float:
+        """Once most channels have a number of their own, that of one more is no surprise."""
+        wires, width = self._forward, len(self.index)
+        if wires.is_identity:
+            return np.inf
+        fed = wires.scale != 0
+        moves = np.log(width) * (fed & (wires.index != np.arange(width))).sum()
+        numbers = [(fed & (np.abs(wires.scale) != 1)).sum(), (fed & (wires.offset != 0)).sum()]
+        return (
+            ANY_FAULT
+            + moves
+            + (wires.scale < 0).sum()
+            + NUMBER * np.minimum(numbers, max(2, 0.6 * fed.sum())).sum()
+        )
+
+    def resembles(self, other: Fault) -> bool:
+        if not isinstance(other, Wiring) or len(other.index) != len(self.index):
+            return False
+        states = self.structure.mean + self.structure.deviation * np.array([[-1], [1]])
+        return bool(
+            (
+                abs(other.read(self.show(states)) - self.read(self.show(states)))
+                < 0.15 * self.structure.deviation
+            ).all()
+        )
+
+    def describe(self, clues: Clues) -> Iterator[Change]:
+        structure, back = self.structure, self._backward
+        errors = np.array(self.errors)[back.index]
+        findings = Findings(
+            as_tuple(errors),
+            as_tuple(errors * structure.deviation),
+            source_mean=as_tuple(structure.mean),
+            source_deviation=as_tuple(structure.deviation),
+        )
+        yield from explain(UndoMap(back, structure.observations, clues.layout), findings).changes
+
+    @cached_property
+    def _forward(self) -> ChannelMap:
+        index, scale, offset = map(np.array, (self.index, self.scale, self.offset))
+        return ChannelMap(index, scale, offset, self.structure.size)
+
+    @cached_property
+    def _backward(self) -> ChannelMap:
+        """A channel that nothing feeds is held at its mean."""
+        wires, size = self._forward, self.structure.size
+        back = ChannelMap(
+            np.zeros(size, int), np.zeros(size), self.structure.mean.copy(), len(self.index)
+        )
+        fed = np.flatnonzero(wires.scale)
+        at = wires.index[fed]
+        back.index[at], back.scale[at] = fed, 1 / wires.scale[fed]
+        back.offset[at] = 0 - wires.offset[fed] / wires.scale[fed]
+        return back
+
+    def _snapped(self, clues: Clues, inner: Hypothesis) -> Self:
+        """Each channel as plain as fits, and back in its place unless the move is borne out."""
+        wires, places = self._forward, np.arange(len(self.index))
+        deviation = self.structure.deviation[wires.index]
+        sign, size = np.sign(wires.scale), np.abs(wires.scale)
+        level = (
+            wires.offset
+            + (wires.scale - sign) * np.nanmean(self.read(clues.logged), axis=(0, 1))[wires.index]
+        )
+        units = np.array([unit.value for unit in familiar.FACTORS])
+        nearest = units[np.abs(np.log((size[:, None] + 1e-300) / units)).argmin(axis=1)]
+        rounded = np.where(np.abs(size / nearest - 1) < 0.03, sign * nearest, wires.scale)
+        scales = np.stack([sign, rounded, sign, wires.scale])
+        offsets = np.stack(
+            [wires.offset * (size == 0), wires.offset * (size == 0), level, wires.offset]
+        )
+        is_scaled = (size > LEAST_FACTOR) | (size < 1 / LEAST_FACTOR)
+        is_shifted = np.abs(level) > LEAST_OFFSET * deviation
+        prices = NUMBER * np.array([[0], [2], [2], [3]]) + np.where(
+            [sign == sign, is_scaled, is_shifted, is_scaled], 0, np.inf
+        )
+        options = [
+            replace(self, scale=as_tuple(s), offset=as_tuple(o))
+            for s, o in zip(scales, offsets, strict=True)
+        ]
+        losses = clues.by_channel([inner + each for each in options]) + prices
+        best, index = losses.argmin(axis=0), wires.index.copy()
+        scale, offset = scales[best, places], offsets[best, places]
+        if len(places) == self.structure.size:
+            gains = clues.by_channel([inner])[0] - losses.min(axis=0) - NUMBER
+            _, cycles = connected_components(np.eye(len(places))[index], directed=False)
+            # The loss is blind to a channel that is not sensed, so there the values must decide.
+            gains = np.where(clues.counted, gains, ~_is_usual(clues) * (wires.scale == 0))
+            back = (np.bincount(cycles, gains) <= 0)[cycles]
+            index[back], scale[back], offset[back] = places[back], 1, 0
+        return replace(self, index=as_tuple(index), scale=as_tuple(scale), offset=as_tuple(offset))
+
+
+def _fit(clues: Clues, replays: np.ndarray, may_move: bool) -> tuple[np.ndarray, ...]:
+    """Match channels by correlation, keep the replays nearest to the log, and match again.
+
+    A step counts by its precision: the inverse of the variance among the replays.
+    """
+    structure, logged = clues.structure, clues.logged
+    is_seen = ~np.isnan(logged[..., 0])
+    replays, shown = _with_echoes(clues, replays[: len(logged)]), logged[is_seen]
+    width, places = logged.shape[-1], np.arange(logged.shape[-1])
+    is_alike = width == structure.size
+    is_steady = np.nanmax(np.abs(logged - logged[0]), axis=(0, 1)) == 0
+    # A command or a resting flag tells nothing, so it stays where it plausibly belongs.
+    stays = np.zeros(width, dtype=bool)
+    if is_alike:
+        stays = is_steady & _is_usual(clues) & ~np.isin(places, structure.sensed)
+    floor, kept = (0.02 * structure.deviation) ** 2, replays
+    for _ in range(3):
+        weights = 1 / (replays.var(axis=1) + 3 * kept.var(axis=1) + floor)[is_seen]
+        slope, intercept, unexplained = _lines(kept.mean(axis=1)[is_seen], shown, weights)
+        costs = np.log(unexplained + 1e-4)
+        if is_alike:
+            costs[places, places] -= np.where(stays | (not may_move), 1e6, 0.2)
+        index = np.zeros(width, dtype=int)
+        fed, index[fed] = linear_sum_assignment(costs)
+        is_fed = np.isin(places, fed) & (unexplained[places, index] < 1)
+        scale = np.where(is_fed, slope[places, index], 0)
+        offset = np.where(is_fed, intercept[places, index], shown.mean(axis=0))
+        index[stays], scale[stays], offset[stays] = places[stays], 1, 0
+        misses = (replays[..., index] * scale + offset - logged[:, None]) / (
+            shown.std(axis=0) + 1e-9
+        )
+        nearest = np.argsort(np.nansum(np.log1p(100 * misses**2), axis=(0, -1)), axis=0)[:NEAREST]
+        kept = np.take_along_axis(replays, nearest[None, ..., None], axis=1)
+    left = unexplained[places, index].clip(max=0.99)
+    of_slope = 5 * left / (1 - left) / len(shown)
+    # The luck of a reset lasts for its whole episode.
+    of_level = 1 / np.mean(1 / (kept.var(axis=1) + floor)[is_seen], axis=0) / logged.shape[1]
+    errors = np.sqrt(of_slope + (of_level / structure.deviation**2)[index])
+    return index, scale, offset, np.where(stays | (scale == 0), 0, errors)
+
+
+def _is_usual(clues: Clues) -> np.ndarray:
+    """(channels,) whether the target's values are such as the source has in the same place."""
+    (low, high), slack = clues.structure.bounds, np.ptp(clues.structure.bounds, axis=0) / 2
+    return ~((clues.logged < low - slack) | (clues.logged > high + slack)).any(axis=(0, 1))
+
+
+def _lines(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The slope, intercept and 1 − R² of each y on each x, as (y's columns, x's columns)."""
+    weights, centre = weights / weights.sum(axis=0), y.mean(axis=0)
+    y, x_mean = y - centre, (weights * x).sum(axis=0)
+    y_mean, x_power = y.T @ weights, (weights * (x - x_mean) ** 2).sum(axis=0)
+    product, y_power = y.T @ (weights * (x - x_mean)), (y**2).T @ weights - y_mean**2
+    moves = np.outer(np.ptp(y, axis=0) > 0, np.ptp(x, axis=0) > 0)
+    slope = moves * product / (x_power + 1e-300)
+    unexplained = np.where(moves, 1 - slope * product / (y_power + 1e-300), 1).clip(0, 1)
+    return slope, centre[:, None] + y_mean - slope * x_mean, unexplained
+
+
+def _with_echoes(clues: Clues, replays: np.ndarray) -> np.ndarray:
+    """A replay echoes what its motors got, and the target what was sent."""
+    spec, replays = clues.structure.actions, replays.copy()
+    sent = spec.encode(clues.actions) if spec.is_discrete else clues.actions
+    for channel, action, lag, scale, offset in clues.structure.echoes:
+        replays[lag:, ..., channel] = (
+            scale * sent[: max(len(replays) - lag, 0), None, :, action] + offset
+        )
+    return replays

@@ -1,0 +1,1 @@
+"""Naming the faults that explain the target's steps."""

@@ -1,0 +1,108 @@
+"""Naming faults after each run in the target, and putting their repair forward."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tail_dist.episodes import Episode
+from tail_dist.faults import Hypothesis
+from tail_dist.methods.identify.probes import choose_probes
+from tail_dist.methods.identify.repair import repair_of
+from tail_dist.methods.identify.review import review_of
+from tail_dist.methods.identify.search import Diagnosis, diagnose
+from tail_dist.methods.source.knowledge import Source
+from tail_dist.methods.trials import Proposal, Trials
+from tail_dist.methods.verify.assessment import Assessment, Review
+
+PROBES = 2
+"""How many are sent at a time."""
+MOST_PROBINGS = 2
+
+
+class FaultFinder:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.diagnosis: Diagnosis | None = None
+        self.tried: list[Hypothesis] = [Hypothesis()]
+        self._own_run: Sequence[Episode] = ()
+        self._probings, self._has_let_run = 0, False
+
+    def prepare(self) -> None:
+        self.source.envelope, self.source.simulator  # noqa: B018
+
+    def leaves_open(self, has_worked: bool) -> bool:
+        """Whether a map of another kind is worth its many probes."""
+        assert self.diagnosis is not None
+        return not (self.diagnosis.is_sharp if has_worked else self.diagnosis.is_final)
+
+    def review(self, trials: Trials, fresh: Sequence[Episode]) -> Review:
+        if len(self.tried) == 1 and not self._own_run:
+            self._own_run = fresh
+        if fresh or self.diagnosis is None:
+            self._diagnose(trials, fresh[-1:])
+        assert self.diagnosis is not None
+        return review_of(self.source, self.diagnosis, self.tried[-1], self._own_run[-1:])
+
+    def propose(self, trials: Trials, last: Assessment | None) -> Proposal | None:
+        has_failed = last is None or not last.is_good
+        while self._wants_probes(trials, has_failed):
+            trials.probe(*self._probes(trials))
+            self._diagnose(trials, ())
+        if (diagnosis := self.diagnosis) is None or not diagnosis.is_credible:
+            return None
+        found = diagnosis.hypothesis
+        if not any(found.is_repaired_as(each) for each in self.tried):
+            return self._proposal(trials, found)
+        if last is None or last.is_good or not last.trial:
+            return None
+        for rival in diagnosis.rivals[:1]:
+            if not any(rival.is_repaired_as(each) for each in self.tried):
+                return self._proposal(trials, rival)
+        # Only a guard, or the end of a brief run, may have stood between this map and a verdict.
+        is_whole = any(
+            each.ended and not trials.was_cut(each) for own in last.trial for each in own
+        )
+        if is_whole or self._has_let_run or not found.is_repaired_as(self.tried[-1]):
+            return None
+        self._has_let_run = True
+        return Proposal(last.undo)
+
+    def _proposal(self, trials: Trials, hypothesis: Hypothesis) -> Proposal:
+        assert self.diagnosis is not None
+        self.tried.append(hypothesis)
+        undo = repair_of(trials.judge, hypothesis, self.diagnosis.objective)
+        return Proposal(undo, is_guarded=True)
+
+    def _diagnose(self, trials: Trials, latest: Sequence[Episode]) -> None:
+        telling = [
+            *latest,
+            *trials.probes[::-1][: 2 * PROBES],
+            *self._own_run[-1:],
+            *trials.episodes[::-1],
+        ]
+        known = self.diagnosis.hypothesis if self.diagnosis else None
+        self.diagnosis = diagnose(
+            self.source, self.source.simulator, list(dict.fromkeys(telling)), known
+        )
+
+    def _wants_probes(self, trials: Trials, has_failed: bool) -> bool:
+        if self.diagnosis is None:
+            return True
+        if self._probings == MOST_PROBINGS or (trials.left <= trials.budget // 2 and trials.probes):
+            return False
+        if not self.diagnosis.hypothesis.is_exact and not self._probings:
+            return True
+        # A trial is the best probe of a map that may work, so only a failed one calls for others.
+        is_spent = any(self.diagnosis.hypothesis.is_repaired_as(each) for each in self.tried)
+        is_unclear = not self.diagnosis.is_explained or bool(is_spent and self.diagnosis.rivals)
+        return has_failed and is_unclear and (not self._probings or self.diagnosis.is_credible)
+
+    def _probes(self, trials: Trials) -> tuple[int, list[np.ndarray]]:
+        self._probings += 1
+        length = min(trials.settings.length, self.source.problem.horizon)
+        steps = max(2, min(PROBES * length, trials.budget * 2 // 3, trials.left))
+        if self.diagnosis is None:
+            return steps, []
+        return steps, choose_probes(
+            self.source, self.diagnosis, length, trials.settings.amplitude, trials.rng
+        )

@@ -1,0 +1,106 @@
+"""The source with faults put in: a free copy of the target, in which the truth can be seen."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tail_dist.episodes import Episode
+from tail_dist.faults import Hypothesis, Structure
+from tail_dist.maps import RunningMap, UndoMap
+from tail_dist.methods.source.knowledge import Source
+from tail_dist.policies.protocol import Policy
+from tail_dist.rollout.requests import Drive, EpisodeRequest, Script
+from tail_dist.transport import dtw_matrix
+
+FAILURE_STEPS, FAILURES = 100, 4
+
+
+@dataclass
+class Record:
+    """Some episodes so far. Each list has a row (episodes, ...) a step."""
+
+    running: RunningMap
+    policy_state: Any = None
+    true: list[np.ndarray] = field(default_factory=list)
+    shown: list[np.ndarray] = field(default_factory=list)
+    chosen: list[np.ndarray] = field(default_factory=list)
+    sent: list[np.ndarray] = field(default_factory=list)
+
+
+@dataclass(frozen=True, eq=False)
+class Faulty:
+    """A policy behind a map behind faults. To the source, all that is just another policy."""
+
+    policy: Policy
+    structure: Structure
+    hypothesis: Hypothesis
+    undo: UndoMap
+    memory: int
+    """The steps that the faults look back over."""
+    sensor_noise: np.ndarray | float = 0.0
+    action_noise: np.ndarray | float = 0.0
+
+    def act(
+        self, observations: np.ndarray, state: Any = None, rng: np.random.Generator | None = None
+    ) -> tuple[np.ndarray, Record]:
+        record, spec = state or Record(self.undo.start()), self.structure.actions
+        true = observations + self.sensor_noise * _noise(
+            observations, self.structure.size, self.structure
+        )
+        for channel, action, lag, scale, offset in self.structure.echoes:
+            if lag <= len(record.sent) and not spec.is_discrete:
+                true[:, channel] = scale * record.sent[-lag][:, action] + offset
+        record.true.append(true)
+        record.shown.append(self.hypothesis.show(np.array(record.true[-self.memory :]))[-1])
+        seen = record.running.observation(record.shown[-1])
+        chosen, record.policy_state = self.policy.act(seen, record.policy_state)
+        if not spec.is_discrete:
+            chosen = spec.clip(
+                chosen + self.action_noise * _noise(-observations, spec.size, self.structure)
+            )
+        record.chosen.append(chosen)
+        record.sent.append(record.running.action(chosen))
+        felt = self.hypothesis.drive(Script(np.array(record.sent[-self.memory :])))
+        if felt.feedback is None:
+            return spec.clip(felt.actions[-1]), record
+        return spec.clip(felt.actions[-1] + observations @ felt.feedback.T), record
+
+    def run(
+        self, source: Source, count: int, steps: int, rng: np.random.Generator
+    ) -> list[Episode]:
+        drive = Drive(self)
+        return source.domain.collect([EpisodeRequest.draw(drive, steps, rng) for _ in range(count)])
+
+    def retraced(self, episodes: Sequence[Episode]) -> Record:
+        """What went on inside while it drove these episodes. One that has ended stands still."""
+        record = Record(self.undo.start())
+        for step in range(max(episode.steps for episode in episodes) + 1):
+            self.act(
+                np.stack([each.observations[min(step, each.steps)] for each in episodes]), record
+            )
+        return record
+
+
+def _noise(observations: np.ndarray, width: int, structure: Structure) -> np.ndarray:
+    """Of variance 1, and a function of the observations, so that an episode can be retraced."""
+    phases = (observations / structure.deviation).sum(axis=1, keepdims=True)
+    return np.sqrt(2) * np.sin(1e4 * phases * np.sqrt(2 + np.arange(width)))
+
+
+def failure_distance(source: Source, hypothesis: Hypothesis, run: Episode) -> float:
+    """From the bare policy's run in the target to the nearest in the source with these faults.
+
+    It is the paper's cost, a step and channel, in deviations.
+    """
+    structure, steps = source.structure, min(run.steps, FAILURE_STEPS)
+    bare = source.undo_map(source.identity)
+    faulty = Faulty(source.problem.policies[0], structure, hypothesis, bare, steps)
+    episodes = faulty.run(source, FAILURES, steps, np.random.default_rng(0))
+    paths = [
+        run.head(steps).observations,
+        *(hypothesis.show(each.observations) for each in episodes),
+    ]
+    real, *simulated = ((path / structure.deviation)[:, structure.sensed] for path in paths)
+    return float(dtw_matrix([real], simulated).min() / len(real) / np.sqrt(len(structure.sensed)))

@@ -1,0 +1,160 @@
+"""What the source does under given actions: by replay, or else by a linear model of it."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from tail_dist.episodes import Episode
+from tail_dist.faults import Structure
+from tail_dist.faults.fault import earlier
+from tail_dist.rollout.requests import Domain, EpisodeRequest, Script
+
+RESETS = 256
+"""How many of the source's resets a replay chooses among."""
+LAGS = 4
+RIDGE = 3e-3
+
+
+class Simulator(Protocol):
+    window: int
+    """The most steps for which its answer is of use."""
+    is_replay: bool
+    """A replay begins at a reset, and a model wherever it is told to."""
+
+    def respond(
+        self, starts: np.ndarray, scripts: Sequence[Script], draws: Sequence[int]
+    ) -> np.ndarray:
+        """(steps + 1, scripts, channels), from (scripts, channels) first observations.
+
+        Each draw is another reset near the start. Scripts are equally long.
+        """
+
+
+class Replayer:
+    window, is_replay = 50, True
+
+    def __init__(self, source: Domain, structure: Structure) -> None:
+        self.source, self.structure = source, structure
+
+    @cached_property
+    def resets(self) -> np.ndarray:
+        """(RESETS, channels) the first observation of each seed."""
+        idle = Script(self.structure.actions.sample(np.random.default_rng(0), 0))
+        episodes = self.source.collect([EpisodeRequest(idle, 0, seed) for seed in range(RESETS)])
+        return np.stack([episode.observations[0] for episode in episodes])
+
+    def respond(
+        self, starts: np.ndarray, scripts: Sequence[Script], draws: Sequence[int]
+    ) -> np.ndarray:
+        sensed, steps = self.structure.sensed, len(scripts[0].actions)
+        distinct, which = np.unique(starts, axis=0, return_inverse=True)
+        misses = (self.resets - distinct[:, None])[..., sensed] / self.structure.deviation[sensed]
+        seeds = np.argsort(np.log1p(misses**2).sum(axis=-1))[which, draws].tolist()
+        episodes = self.source.collect(
+            [
+                EpisodeRequest(*request)
+                for request in zip(scripts, [steps] * len(seeds), seeds, strict=True)
+            ]
+        )
+        # A replay that has fallen stays where it is.
+        rows = np.arange(steps + 1)
+        return np.stack([each.observations[rows.clip(max=each.steps)] for each in episodes], axis=1)
+
+
+class LinearModel:
+    """x′ = x + W [x, a, the actions before, 1] over the sensed channels, by ridge regression.
+
+    Motions differ between recordings, and in each the joints move in step. So what a joint takes
+    from the others is shrunk, by as much as predicts held-out episodes best.
+    """
+
+    window, is_replay = 10, False
+
+    def __init__(self, episodes: Sequence[Episode], structure: Structure) -> None:
+        self.structure, sensed, spec = structure, structure.sensed, structure.actions
+        episodes = [episode for episode in episodes if episode.steps]
+        states = np.concatenate([episode.observations for episode in episodes])
+        self._state_range = _widened(states, structure.deviation)
+        sent = np.concatenate([self._features(episode.actions) for episode in episodes])
+        self._action_range = _widened(sent, structure.action_deviation)
+        inputs = np.concatenate(
+            [self._inputs(each.observations[:-1], self._lagged(each.actions)) for each in episodes]
+        )
+        changes = np.concatenate(
+            [np.diff(each.observations[:, sensed], axis=0) for each in episodes]
+        )
+
+        is_foreign = np.zeros((inputs.shape[1], len(sensed)), dtype=bool)
+        joints = structure.joints
+        for motor, channels in zip(joints.motors, joints.sensors.T, strict=True):
+            own = np.isin(sensed, channels)
+            rows = np.r_[own, np.tile(np.arange(spec.size) == motor, LAGS), True]
+            is_foreign[np.ix_(~rows, own)] = True
+
+        after = np.concatenate([episode.observations[1:] for episode in episodes])
+        self._lag_range = np.quantile(
+            after[:, joints.positions] - self._targets(sent), [0.05, 0.95], axis=0
+        )
+        self._lag_range += np.outer([-1, 1], structure.deviation[joints.positions])
+
+        def fit(rows: slice, shrinkage: float) -> np.ndarray:
+            x, y = inputs[rows], changes[rows]
+            gram, moments = x.T @ x / len(x), x.T @ y / len(x)
+            columns = zip(RIDGE + shrinkage * is_foreign.T, moments.T, strict=True)
+            solved = [np.linalg.solve(gram + np.diag(penalty), own) for penalty, own in columns]
+            return np.reshape(solved, (len(sensed), inputs.shape[1])).T
+
+        def held_out_error(shrinkage: float) -> float:
+            halves = np.s_[: len(inputs) // 2], np.s_[len(inputs) // 2 :]
+            misses = [inputs[b] @ fit(a, shrinkage) - changes[b] for a, b in (halves, halves[::-1])]
+            return float(np.log(np.mean(np.concatenate(misses) ** 2, axis=0) + 1e-30).sum())
+
+        self._weights = fit(np.s_[:], min((0.0, 0.1, 1e3), key=held_out_error))
+
+    def respond(
+        self, starts: np.ndarray, scripts: Sequence[Script], draws: Sequence[int]
+    ) -> np.ndarray:
+        structure, size = self.structure, self.structure.actions.size
+        sent = self._lagged(np.stack([script.actions for script in scripts], axis=1))
+        none = np.zeros((size, structure.size))
+        feedback = np.stack([none if each.feedback is None else each.feedback for each in scripts])
+        states = [starts.clip(*self._state_range)]
+        if structure.joints.are_servos:
+            # A servo that tracked well has not shown what it does about a large error.
+            at, bounds = (
+                structure.joints.positions,
+                self._targets(sent[0]) + self._lag_range[:, None],
+            )
+            states[0][:, at] = states[0][:, at].clip(*bounds).clip(*self._state_range[:, at])
+        for actions in sent:
+            state = states[-1].copy()
+            actions = actions + np.tile((feedback @ state[..., None])[..., 0], LAGS)
+            actions = actions.clip(*np.tile(self._action_range, LAGS))
+            state[:, structure.sensed] += self._inputs(state, actions) @ self._weights
+            states.append(state.clip(*self._state_range))
+        return np.stack(states)
+
+    def _targets(self, actions: np.ndarray) -> np.ndarray:
+        return self.structure.joints.reach * actions[:, self.structure.joints.motors]
+
+    def _features(self, actions: np.ndarray) -> np.ndarray:
+        spec = self.structure.actions
+        return spec.encode(actions) if spec.is_discrete else actions
+
+    def _lagged(self, actions: np.ndarray) -> np.ndarray:
+        sent = self._features(actions)
+        return np.concatenate([earlier(sent, lag, sent[0]) for lag in range(LAGS)], axis=-1)
+
+    def _inputs(self, states: np.ndarray, lagged: np.ndarray) -> np.ndarray:
+        structure = self.structure
+        standard = ((states - structure.mean) / structure.deviation)[:, structure.sensed]
+        actions = lagged / np.tile(structure.action_deviation, LAGS)
+        return np.column_stack([standard, actions, np.ones(len(states))])
+
+
+def _widened(values: np.ndarray, deviation: np.ndarray) -> np.ndarray:
+    """(2, columns) bounds beyond which the source has surely never been."""
+    slack = np.ptp(values, axis=0) + 10 * deviation
+    return np.stack([values.min(axis=0) - slack, values.max(axis=0) + slack])
