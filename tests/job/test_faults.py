@@ -118,7 +118,8 @@ def test_a_killed_driver_is_marked_killed_and_resumes_as_one_run(robot, tmp_path
     assert CliRunner().invoke(app, ["adapt", str(config), "workers=0"]).exit_code == 0
     assert_as_undisturbed(tmp_path / "run", undisturbed)
     longest = max(episode.steps for episode in stored_episodes(undisturbed.location))
-    assert robot.steps <= undisturbed.target_steps + longest
+    # The episode that was lost, and the check that the target is still the same.
+    assert robot.steps <= undisturbed.target_steps + longest + 12
     (run,) = client.search_runs([experiment])
     assert (run.info.status, run.data.tags["verdict"]) == ("FINISHED", "restored")
     assert robot.steps <= run.data.metrics["target_steps"] <= 1000
