@@ -44,6 +44,8 @@ def telling_channels(replay: Replay, names: Sequence[str]) -> list[int]:
     both = np.ma.masked_invalid(np.stack([replay.logged, replay.before]))
     spread = np.maximum(both.std(axis=(0, 1)), 1e-6)
     misses = (abs(both[0] - both[1]).mean(axis=0) / spread).filled(0)
+    # A channel that never moves is a command, which the replay's own reset drew anew.
+    misses *= both.std(axis=1).max(axis=0).filled(0) > 1e-9
     seen: Counter[str] = Counter()
     turns = {}
     for channel in np.argsort(-misses, kind="stable").tolist():

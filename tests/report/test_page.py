@@ -59,6 +59,7 @@ def test_the_joint_table_gives_what_a_driver_would_have_to_do():
 def test_the_replay_shows_the_worst_channels_of_each_term_however_badly_they_are_explained():
     logged = np.random.default_rng(0).normal(size=(30, 12))
     before = logged + np.array([9, 9, 9, 9, 9, 9, 9, 0, 0, 5, 0, 0])
+    logged[:, 11], before[:, 11] = 0.5, 0.8
     before[20:] = np.nan
     names = [f"q.{at}" for at in range(8)] + [f"gyro.{at}" for at in range(4)]
     for after in (logged, before):
