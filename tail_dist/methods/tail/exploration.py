@@ -16,11 +16,10 @@ RARE = 0.01
 
 def actions_taken(episodes: Sequence[Episode], declared: ActionSpec) -> ActionSpec:
     """The part of a Box that these episodes use. Declared bounds may be far beyond what is safe."""
-    if declared.is_discrete:
+    if declared.is_discrete or declared.whole:
         return declared
     actions = np.concatenate([episode.actions for episode in episodes])
-    low, high = np.quantile(actions, [RARE, 1 - RARE], axis=0).tolist()
-    return replace(declared, low=tuple(low), high=tuple(high))
+    return declared.narrowed_to(np.quantile(actions, [RARE, 1 - RARE], axis=0))
 
 
 def exploring(

@@ -49,9 +49,8 @@ class ReusingSampler(Sampler):
         spending = COLLECTING_ITERATIONS * fmean(episode.steps for episode in self.source[0])
         self._count = min(max(int(self._planned / spending), 1), self._source_count)
         if problem.target.recorded:
-            self._keep(
-                self._replay([each.head(self._length) for each in problem.target.recorded])()
-            )
+            log = [episode.head(self._length) for episode in problem.target.recorded]
+            self._keep(self._replay(log)())
             self.source = [self._replays or self.source[0]]
 
     @property
