@@ -120,18 +120,26 @@ class Waiting(gym.Wrapper):
 
 def timed_loop(problem: Problem, in_turns: bool) -> Outcome:
     """Runs in the learner's actor. With `in_turns`, it waits for every collection at once."""
-    if in_turns:
-        for domain in (problem.source, problem.target):
-            domain.collect = lambda requests, submit=domain.submit: submit(requests)()
-            domain.submit = partial(Domain.submit, domain)
-    clock = Clock(WARM_UP + OVERLAP_ITERATIONS)
+    clock, waits = Clock(WARM_UP + OVERLAP_ITERATIONS), []
+
+    def collect(submit, requests):
+        start, episodes = time.perf_counter(), submit(requests)()
+        if len(clock.times) > WARM_UP:
+            waits.append(time.perf_counter() - start)
+        return episodes
+
+    for domain in (problem.source, problem.target) if in_turns else ():
+        domain.collect = partial(collect, domain.submit)
+        domain.submit = partial(Domain.submit, domain)
     with suppress(Enough):
         run_tail(replace(problem, reporter=clock), OVERLAP, problem.target.steps_left())
-    seconds = (clock.times[-1] - clock.times[WARM_UP]) / OVERLAP_ITERATIONS
-    return Outcome(clock.undo, Verdict.FAILED, evidence={"iteration": {"seconds": seconds}})
+    total = clock.times[-1] - clock.times[WARM_UP]
+    seconds = {"all": total, "collecting": sum(waits), "learning": total - sum(waits)}
+    means = {name: each / OVERLAP_ITERATIONS for name, each in seconds.items()}
+    return Outcome(clock.undo, Verdict.FAILED, evidence={"seconds": means})
 
 
-def overlap_run(waiting: float, in_turns: bool) -> tuple[float, np.ndarray]:
+def overlap_run(waiting: float, in_turns: bool) -> tuple[dict[str, float], np.ndarray]:
     """Seconds an iteration, and the last map's weights. Episodes go through a ledger's files."""
     from tail_dist.cluster.settings import ClusterSettings
     from tail_dist.job.engines import ray_engine
@@ -147,25 +155,24 @@ def overlap_run(waiting: float, in_turns: bool) -> tuple[float, np.ndarray]:
         engine.use_policies([Still()])
         source, target = map(engine.pool, environments)
         spaces = target.observations, target.actions
-        ledger = StoredLedger(Path(folder), *spaces, [Still()], 3, lambda _: None)
+        ledger = StoredLedger(Path(folder), *spaces, [Still()], 3, OVERLAP_BUDGET, lambda _: None)
         domains = LiveDomain(source), LiveDomain(target, OVERLAP_BUDGET, ledger=ledger)
         method = partial(timed_loop, in_turns=in_turns)
         outcome = engine.learn(method, lambda: Problem([Still()], *domains, 200))
-    return outcome.evidence["iteration"]["seconds"], outcome.undo.transform.weight
+    return outcome.evidence["seconds"], outcome.undo.transform.weight
 
 
 def report_overlap() -> None:
     from tail_dist.cluster.embedded import ray_session
 
     with ray_session(cpus=4):
-        learning, _ = overlap_run(0, in_turns=False)
-        runs = [overlap_run(learning / OVERLAP_EPISODES, in_turns) for in_turns in (True, False)]
-    (turns, first), (together, second) = runs
+        quick, _ = overlap_run(0, in_turns=True)
+        waiting = max(quick["learning"] - quick["collecting"], 0) / OVERLAP_EPISODES
+        (turns, first), (together, second) = (overlap_run(waiting, each) for each in (True, False))
     if not np.array_equal(first, second):
         raise SystemExit("Overlapping changed the map.")
-    print(f"An iteration with a target that never waits: {learning * 1e3:.0f} ms")
-    print(f"With one that waits as long: {turns * 1e3:.0f} ms in turns, ", end="")
-    print(f"{together * 1e3:.0f} ms overlapped: {turns / together:.2f}×")
+    print("An iteration in turns:", ", ".join(f"{k} {v * 1e3:.0f} ms" for k, v in turns.items()))
+    print(f"Overlapped: {together['all'] * 1e3:.0f} ms, {turns['all'] / together['all']:.2f}×")
 
 
 def main() -> None:

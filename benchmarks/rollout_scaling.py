@@ -57,7 +57,9 @@ def steps_per_second(
         closing(RolloutActors(environments, place(settings, workers), workers)) as actors,
     ):
         pool = actors.pool("target")
-        ledger = StoredLedger(Path(folder), pool.observations, pool.actions, [], 1, lambda _: None)
+        ledger = StoredLedger(
+            Path(folder), pool.observations, pool.actions, [], 1, 10**9, lambda _: None
+        )
         domain = LiveDomain(pool, ledger=ledger)
 
         def rate(episodes: int) -> float:

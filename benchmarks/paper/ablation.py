@@ -21,7 +21,7 @@ GOOD, BAD = "#1d7f4b", "#c2452d"
 
 def draw(sources: Sources, results: Path, seeds: int, folder: Path) -> Path:
     figure = Figure(figsize=(11, 3.2), layout="constrained")
-    axes = figure.subplots(1, len(PANELS), sharey=True)
+    axes = figure.subplots(1, len(PANELS), sharey=True, gridspec_kw={"wspace": 0.12})
     for axis, (title, (measure, cases)) in zip(axes, PANELS.items(), strict=True):
         names, is_error = list(ablated(cases[0])), measure == "error"
         for row, name in enumerate(names):
