@@ -46,7 +46,7 @@ def from_log(trials: Trials) -> Outcome:
     if learned is not None and (
         diagnosis is None or _fits_better(source, learned[0], diagnosis, log)
     ):
-        assessment, probes = _assess_learned(judge, *learned, log), _random_probes(trials)
+        assessment, probes = assess_learned(judge, *learned, log), _random_probes(trials)
         is_guess = bool(assessment.review.objections or assessment.review.doubts)
         is_guess &= bool(learned[1].objections or learned[1].doubts)
     else:
@@ -116,7 +116,7 @@ def _fits_better(
     return ours < max(EXPLAINED, theirs / 2) and ours < theirs + 0.25
 
 
-def _assess_learned(
+def assess_learned(
     judge: Judge, undo: UndoMap, review: Review, log: Sequence[Episode]
 ) -> Assessment:
     errors = review.prediction_errors

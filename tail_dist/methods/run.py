@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from tail_dist.methods.auto import run_auto
+from tail_dist.methods.logs import assess_learned
 from tail_dist.methods.problem import Outcome, Problem
 from tail_dist.methods.senses import judge_for, map_finder, source_of
 from tail_dist.methods.settings import MethodSettings
@@ -32,12 +33,13 @@ def run_method(problem: Problem, settings: MethodSettings) -> Outcome:
         undo, learned = run_tail(problem, settings.tail, budget - held_back)
     else:
         undo, learned = run_adversarial(problem, settings.adversarial, budget - held_back)
-    trials = Trials(judge, learned, rng)
+    estimate = Estimate(undo.transform, strain=np.inf)
+    if log := [episode for episode in problem.target.recorded if episode.steps]:
+        assessment = assess_learned(judge, undo, reviewer.review(estimate, log, None), log)
+        return replace(judge.outcome(assessment, log), learned_policy=learned)
 
-    trial, estimate = (
-        trials.drive(Proposal(undo), held_back),
-        Estimate(undo.transform, strain=np.inf),
-    )
+    trials = Trials(judge, learned, rng)
+    trial = trials.drive(Proposal(undo), held_back)
     review = reviewer.review(estimate, flat(trial), None) if flat(trial) else Review()
     assessment = judge.assess(undo, trial, review)
     problem.reporter.metrics({"behaviour_gap": assessment.gap}, undo)

@@ -11,7 +11,8 @@ from tslearn.metrics import dtw_path_from_metric
 from tail_dist.episodes import ActionSpec, Episode
 from tail_dist.errors import InputError
 from tail_dist.maps import AffineMap
-from tail_dist.methods.settings import AdversarialSettings, TailSettings
+from tail_dist.methods.run import run_method
+from tail_dist.methods.settings import AdversarialSettings, MethodSettings, TailSettings
 from tail_dist.methods.tail import Scaling, run_adversarial, run_tail, trainable, with_network
 from tail_dist.methods.tail.critics import Batch, TransportCritic
 from tail_dist.methods.tail.starts import Starts, first_maps
@@ -58,8 +59,10 @@ def test_a_recording_is_enough_with_reuse():
     log = problem.target.collect([EpisodeRequest.draw(each, 15, rng) for each in scripts])
     log.append(log[0].head(0))
     recording = RecordedDomain(problem.target.observations, problem.target.actions, log)
-    undo, _ = run_tail(replace(problem, target=recording), replace(FOUR, explore=0, patience=20), 0)
-    assert grid_error(undo.transform, rotation(180)) < 0.1
+    chosen = MethodSettings("tail", tail=replace(FOUR, explore=0, patience=20))
+    outcome = run_method(replace(problem, target=recording), chosen)
+    assert grid_error(outcome.undo.transform, rotation(180)) < 0.1
+    assert outcome.verdict in ("restored", "partial"), outcome.reasons
 
 
 @pytest.mark.parametrize("share", [0.3, 1])
