@@ -16,6 +16,7 @@ import numpy as np
 import torch
 
 from tail_dist.episodes import ActionSpec, Episode, ObservationLayout
+from tail_dist.methods.identify.estimator import train_network
 from tail_dist.methods.problem import Outcome, Problem, SilentReporter, Verdict
 from tail_dist.methods.settings import TailSettings
 from tail_dist.methods.source.training import train
@@ -89,6 +90,14 @@ def training_seconds(device: str) -> float:
     return time.perf_counter() - start
 
 
+def estimator_seconds(device: str) -> float:
+    rng = np.random.default_rng(0)
+    inputs, outputs = rng.normal(size=(30_000, 250)), rng.normal(size=(30_000, 30))
+    start = time.perf_counter()
+    train_network(inputs, outputs, device)
+    return time.perf_counter() - start
+
+
 def report_devices() -> None:
     if not torch.cuda.is_available():
         print("devices: not measured. It needs a CUDA device.")
@@ -101,7 +110,9 @@ def report_devices() -> None:
         )
         for starts, batch in SHAPES
     }
-    for name, job in (jobs | {f"the dynamics model, {UPDATES} updates": training_seconds}).items():
+    jobs[f"the dynamics model, {UPDATES} updates"] = training_seconds
+    jobs["an estimator's network"] = estimator_seconds
+    for name, job in jobs.items():
         cpu, gpu = job("cpu"), job("cuda")
         print(f"  {name:42} CPU {cpu * 1e3:6.0f} ms  GPU {gpu * 1e3:6.0f} ms  {cpu / gpu:.1f}×")
 

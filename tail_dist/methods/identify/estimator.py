@@ -128,7 +128,9 @@ class _Trainer:
             scale = np.sqrt(left.std(axis=0) * self.structure.deviation[mended]) + 1e-12
             # A network would fit the noise in the faintest directions.
             soften = (powers.clip(0) + RIDGE) ** 0.25
-            first, second, last = self._train(x * soften, left / scale)
+            first, second, last = train_network(
+                x * soften, left / scale, self.source.problem.device
+            )
             out = into * scale
             layers = (
                 widened(soften[:, None] * first.weight.T, first.bias),
@@ -162,31 +164,29 @@ class _Trainer:
         self.inputs.append(inputs[is_kept].astype(np.float32))
         self.misses.append((wanted - inputs[..., : self.structure.size])[is_kept])
 
-    def _train(self, inputs: np.ndarray, outputs: np.ndarray) -> list[AffineMap]:
-        device, generator = self.source.problem.device, torch.Generator().manual_seed(len(inputs))
-        x, y = (
-            torch.tensor(each, dtype=torch.float32, device=device) for each in (inputs, outputs)
-        )
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(0)
-            linears = [
-                torch.nn.Linear(*sizes)
-                for sizes in pairwise([x.shape[1], HIDDEN, HIDDEN, y.shape[1]])
-            ]
-        network = torch.nn.Sequential(
-            linears[0], torch.nn.Tanh(), linears[1], torch.nn.Tanh(), linears[2]
-        ).to(device)
-        optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05, fused=True)
-        schedule = torch.optim.lr_scheduler.OneCycleLR(
-            optimiser, LEARNING_RATE, total_steps=UPDATES, pct_start=0.1
-        )
-        with torch.enable_grad():
-            for batch in torch.randint(len(x), (UPDATES, BATCH), generator=generator).to(device):
-                optimiser.zero_grad()
-                torch.nn.functional.smooth_l1_loss(network(x[batch]), y[batch], beta=0.2).backward()
-                optimiser.step()
-                schedule.step()
-        return [
-            AffineMap(*(part.detach().cpu().double().numpy() for part in each.parameters()))
-            for each in linears
+
+def train_network(inputs: np.ndarray, outputs: np.ndarray, device: str) -> list[AffineMap]:
+    generator = torch.Generator().manual_seed(len(inputs))
+    x, y = (torch.tensor(each, dtype=torch.float32, device=device) for each in (inputs, outputs))
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        linears = [
+            torch.nn.Linear(*sizes) for sizes in pairwise([x.shape[1], HIDDEN, HIDDEN, y.shape[1]])
         ]
+    network = torch.nn.Sequential(
+        linears[0], torch.nn.Tanh(), linears[1], torch.nn.Tanh(), linears[2]
+    ).to(device)
+    optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05, fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(
+        optimiser, LEARNING_RATE, total_steps=UPDATES, pct_start=0.1
+    )
+    with torch.enable_grad():
+        for batch in torch.randint(len(x), (UPDATES, BATCH), generator=generator).to(device):
+            optimiser.zero_grad()
+            torch.nn.functional.smooth_l1_loss(network(x[batch]), y[batch], beta=0.2).backward()
+            optimiser.step()
+            schedule.step()
+    return [
+        AffineMap(*(part.detach().cpu().double().numpy() for part in each.parameters()))
+        for each in linears
+    ]

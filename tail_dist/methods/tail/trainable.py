@@ -6,7 +6,7 @@ learning rate suits channels of any size. It takes and gives raw channels, in fl
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 from tail_dist.episodes import Episode
-from tail_dist.maps import AffineMap, ChannelMap, NeuralMap, Transform
+from tail_dist.maps import AffineMap, NeuralMap, Transform
 
 HIDDEN = 64
 LEAST_VARIANCE = 0.003
@@ -82,18 +82,15 @@ class TrainableMap(nn.Module, ABC):
 
 
 def trainable(
-    transform: Transform, inputs: Scaling, outputs: Scaling, *, linear: bool = False
+    transform: AffineMap | NeuralMap, inputs: Scaling, outputs: Scaling, *, linear: bool = False
 ) -> TrainableMap:
     """A module that starts as `transform` and keeps its family.
 
     `inputs` describes the target's channels and `outputs` the source's. `linear` holds an affine
-    map's bias still. A ChannelMap keeps its wiring, and its untouched and unfed channels.
+    map's bias still.
     """
-    if isinstance(transform, ChannelMap):
-        return _Channels(transform, inputs, outputs)
     if isinstance(transform, AffineMap):
         return _Affine(transform, inputs, outputs, linear)
-    assert isinstance(transform, NeuralMap)
     return _Neural(transform, inputs, outputs)
 
 
@@ -105,96 +102,54 @@ def with_network(skip: AffineMap, inputs: Scaling, rng: np.random.Generator) -> 
     return NeuralMap(skip, (hidden, AffineMap(np.zeros((outputs, HIDDEN)), np.zeros(outputs))))
 
 
-class _Line(TrainableMap):
-    """A slope and an intercept, whose changes pivot about the inputs' mean."""
+class _Affine(TrainableMap):
+    """A weight and a bias, whose changes pivot about the inputs' mean.
 
-    start_slope: torch.Tensor
-    start_intercept: torch.Tensor
-    slope_unit: torch.Tensor
-    intercept_unit: torch.Tensor
+    On a side that is whitened, its steps are taken in the whitened units.
+    """
+
+    start_weight: torch.Tensor
+    start_bias: torch.Tensor
+    weight_unit: torch.Tensor
+    bias_unit: torch.Tensor
     pivot: torch.Tensor
-
-    def __init__(self, **constants: np.ndarray) -> None:
-        super().__init__()
-        for name, values in constants.items():
-            self.register_buffer(name, torch.tensor(np.array(values, dtype=np.float64)))
-        self.slope_change = nn.Parameter(torch.zeros_like(self.start_slope))
-        self.intercept_change = nn.Parameter(torch.zeros_like(self.start_intercept))
-
-    def coefficients(self) -> tuple[torch.Tensor, torch.Tensor]:
-        slope_change, intercept_change = self._changes()
-        change = self.slope_unit * slope_change
-        lift = (change * self.pivot).reshape(len(change), -1).sum(1)
-        intercept = self.start_intercept + self.intercept_unit * intercept_change - lift
-        return self.start_slope + change, intercept
-
-    def _changes(self) -> tuple[torch.Tensor, torch.Tensor]:
-        """In each channel's own deviations."""
-        return self.slope_change, self.intercept_change
-
-    def _arrays(self) -> list[np.ndarray]:
-        return [values.detach().cpu().numpy() for values in self.coefficients()]
-
-
-class _Affine(_Line):
-    """On a side that is whitened, its steps are taken in the whitened units."""
-
     whiten: torch.Tensor | None
     colour: torch.Tensor | None
 
     def __init__(
         self, start: AffineMap, inputs: Scaling, outputs: Scaling, linear: bool = False
     ) -> None:
-        if linear:
-            reach = np.hypot(inputs.mean, inputs.deviation)
-            inputs = replace(inputs, mean=np.zeros_like(reach), deviation=reach)
-        super().__init__(
-            start_slope=start.weight,
-            start_intercept=start.bias,
-            slope_unit=outputs.deviation[:, None] / inputs.deviation,
-            intercept_unit=outputs.deviation * (not linear),
-            pivot=inputs.mean,
-        )
-        for name, side, power in (("whiten", inputs, 1), ("colour", outputs, -1)):
-            matrix = None
-            if isinstance(side, Whitening):
-                matrix = torch.tensor(side.whiten).matrix_power(power)
-            self.register_buffer(name, matrix)
+        super().__init__()
+        reach = np.hypot(inputs.mean, inputs.deviation) if linear else inputs.deviation
+        constants = {
+            "start_weight": start.weight,
+            "start_bias": start.bias,
+            "weight_unit": outputs.deviation[:, None] / reach,
+            "bias_unit": outputs.deviation * (not linear),
+            "pivot": inputs.mean * (not linear),
+            "whiten": inputs.whiten if isinstance(inputs, Whitening) else None,
+            "colour": np.linalg.inv(outputs.whiten) if isinstance(outputs, Whitening) else None,
+        }
+        for name, values in constants.items():
+            tensor = None if values is None else torch.tensor(np.array(values, dtype=np.float64))
+            self.register_buffer(name, tensor)
+        self.weight_change = nn.Parameter(torch.zeros_like(self.start_weight))
+        self.bias_change = nn.Parameter(torch.zeros_like(self.start_bias))
 
     def forward(self, channels: torch.Tensor) -> torch.Tensor:
-        return nn.functional.linear(channels.double(), *self.coefficients())
+        return nn.functional.linear(channels.double(), *self._coefficients())
 
     def freeze(self) -> AffineMap:
-        return AffineMap(*self._arrays())
+        return AffineMap(*(values.detach().cpu().numpy() for values in self._coefficients()))
 
-    def _changes(self) -> tuple[torch.Tensor, torch.Tensor]:
-        slope, intercept = super()._changes()
-        if self.whiten is not None:
-            slope = slope @ self.whiten
+    def _coefficients(self) -> tuple[torch.Tensor, torch.Tensor]:
+        turn = self.weight_change if self.whiten is None else self.weight_change @ self.whiten
+        shift: torch.Tensor = self.bias_change
         if self.colour is not None:
-            slope, intercept = self.colour @ slope, self.colour @ intercept
-        return slope, intercept
-
-
-class _Channels(_Line):
-    def __init__(self, start: ChannelMap, inputs: Scaling, outputs: Scaling) -> None:
-        unit = outputs.deviation * (~start.untouched & (start.scale != 0))
-        super().__init__(
-            start_slope=start.scale,
-            start_intercept=start.offset,
-            slope_unit=unit / inputs.deviation[start.index],
-            intercept_unit=unit,
-            pivot=inputs.mean[start.index],
-        )
-        self.start = start
-
-    def forward(self, channels: torch.Tensor) -> torch.Tensor:
-        scale, offset = self.coefficients()
-        return channels[..., self.start.index.tolist()] * scale + offset
-
-    def freeze(self) -> ChannelMap:
-        scale, offset = self._arrays()
-        return ChannelMap(self.start.index, scale, offset, self.start.inputs)
+            turn, shift = self.colour @ turn, self.colour @ shift
+        change = self.weight_unit * turn
+        lift = (change * self.pivot).sum(1)
+        return self.start_weight + change, self.start_bias + self.bias_unit * shift - lift
 
 
 class _Neural(TrainableMap):

@@ -8,19 +8,18 @@ import torch
 
 from tail_dist.episodes import ActionSpec, Episode
 from tail_dist.errors import InputError
-from tail_dist.maps import AffineMap, ChannelMap
+from tail_dist.maps import AffineMap
 from tail_dist.methods.tail import Scaling, clone_policy, trainable, with_network
 from tail_dist.methods.tail.cloning import trainable_clone
 from tail_dist.policies.protocol import DifferentiablePolicy
 
 INPUTS = Scaling(np.array([1e3, 0, -2, 5]), np.array([1e-2, 1, 50, 1]))
 OUTPUTS = Scaling(np.array([0, 7, 1.0]), np.array([1, 1e-3, 20]))
-CHANNELS = ChannelMap(np.array([2, 1, 0]), np.array([-0.5, 1, 0]), np.array([3, 0, 1.0]), 4)
 AFFINE = AffineMap(np.arange(12.0).reshape(3, 4), np.ones(3))
 NEURAL = with_network(AFFINE, INPUTS, np.random.default_rng(0))
 
 
-@pytest.mark.parametrize("start", [CHANNELS, AFFINE, NEURAL], ids=lambda each: type(each).__name__)
+@pytest.mark.parametrize("start", [AFFINE, NEURAL], ids=lambda each: type(each).__name__)
 def test_a_module_starts_as_its_map_steps_in_deviations_and_freezes_exactly(start):
     rng = np.random.default_rng(0)
     channels = INPUTS.mean + INPUTS.deviation * rng.normal(size=(50, 4))
@@ -34,9 +33,7 @@ def test_a_module_starts_as_its_map_steps_in_deviations_and_freezes_exactly(star
     np.testing.assert_allclose(frozen(channels), module(torch.tensor(channels)).detach())
     np.testing.assert_array_equal(before(channels), start(channels))
     moved = np.abs(frozen(channels) - start(channels)).mean(0) / OUTPUTS.deviation
-    free = [True, False, False] if start is CHANNELS else [True] * 3
-    assert (moved > 0.001).tolist() == (moved > 0).tolist() == free
-    assert moved.max() < 0.05
+    assert 0.001 < moved.min() <= moved.max() < 0.05
 
 
 def test_a_constant_channel_keeps_its_units():
