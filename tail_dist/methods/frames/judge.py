@@ -51,9 +51,9 @@ class FrameJudge(Judge):
         assert isinstance(self.source, FrameSource)
         return [FrameYardstick(own, self.source) for own in self.source.behaviour]
 
-    def behaviour(self, seen: Trial, is_tight: bool) -> tuple[float, list[str]]:
+    def behaviour(self, seen: Trial, is_tight: bool, excused: float = 0) -> tuple[float, list[str]]:
         """Random starts blur the distance, so a policy that wanders shows mostly in the length."""
-        gap, reasons = super().behaviour(seen, is_tight)
+        gap, reasons = super().behaviour(seen, is_tight, excused)
         wandering = np.mean([episode.steps for episode in self.source.random])
         lengths = [each.lifetime(own) for each, own in zip(self.yardsticks, seen, strict=False)]
         delays = [

@@ -193,9 +193,11 @@ class Objective:
             np.nanmedian(np.diff(x, 3, axis=0) ** 2, axis=(0, 1)) for x in (logged, replayed)
         )
         noise = np.sqrt(np.nan_to_num(rough - 1.5 * smooth).clip(0) / (20 * 0.455))
-        return np.isin(np.arange(structure.size), structure.sensed) * np.minimum(
-            noise, 0.15 * structure.deviation
-        )
+        pooled = np.zeros(structure.size)
+        for term in structure.terms.values():
+            # Like sensors are alike in noise, and a roughness that only some have is motion.
+            pooled[term] = np.minimum(np.median(noise[term]), structure.deviation[term] / 2)
+        return pooled
 
     @cached_property
     def margin(self) -> float:

@@ -1,7 +1,7 @@
 """The source with faults put in: a free copy of the target, in which the truth can be seen."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,13 @@ import numpy as np
 from tail_dist.episodes import Episode
 from tail_dist.faults import Hypothesis, Structure
 from tail_dist.maps import RunningMap, UndoMap
+from tail_dist.methods.identify.objective import Objective
 from tail_dist.methods.source.knowledge import Source
 from tail_dist.policies.protocol import Policy
 from tail_dist.rollout.requests import Drive, EpisodeRequest, Script
 from tail_dist.transport import dtw_matrix
 
-FAILURE_STEPS, FAILURES = 100, 4
+FAILURE_STEPS, EPISODES = 100, 4
 
 
 @dataclass
@@ -97,10 +98,25 @@ def failure_distance(source: Source, hypothesis: Hypothesis, run: Episode) -> fl
     structure, steps = source.structure, min(run.steps, FAILURE_STEPS)
     bare = source.undo_map(source.identity)
     faulty = Faulty(source.problem.policies[0], structure, hypothesis, bare, steps)
-    episodes = faulty.run(source, FAILURES, steps, np.random.default_rng(0))
+    episodes = faulty.run(source, EPISODES, steps, np.random.default_rng(0))
     paths = [
         run.head(steps).observations,
         *(hypothesis.show(each.observations) for each in episodes),
     ]
     real, *simulated = ((path / structure.deviation)[:, structure.sensed] for path in paths)
     return float(dtw_matrix([real], simulated).min() / len(real) / np.sqrt(len(structure.sensed)))
+
+
+def stand_ins(source: Source, objective: Objective) -> list[Episode]:
+    """The policy behind a sound driver, with the target's noise and its physics within the gap."""
+    structure, found, rng = source.structure, objective.hypothesis, np.random.default_rng(0)
+    gap = Hypothesis(tuple(fault for fault in found if fault not in found.named))
+    noise, bare = objective.sensor_noise(found), source.undo_map(source.identity)
+    faulty = Faulty(source.problem.policies[0], structure, gap, bare, 2, noise)
+    episodes = faulty.run(source, EPISODES, source.problem.horizon, rng)
+    # An episode echoes what the motors got, and lacks the noise.
+    record = faulty.retraced(episodes)
+    shown = np.array(record.shown)
+    return [
+        replace(each, observations=shown[: each.steps + 1, at]) for at, each in enumerate(episodes)
+    ]

@@ -1,6 +1,6 @@
 """A map that is put forward, what the evidence says of it, and what that adds up to."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tail_dist.episodes import Episode
@@ -39,6 +39,8 @@ class Review:
     """Likely causes, to tell if the policy fails."""
     is_sound: bool = False
     """Whether the steps show no fault at all, so that a failure must be one of physics."""
+    stand_ins: Callable[[], Sequence[Episode]] | None = None
+    """Runs the policy in the source, with the noise and the reality gap that the steps show."""
     replay: Replay | None = None
 
     @property

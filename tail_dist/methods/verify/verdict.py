@@ -23,10 +23,11 @@ from tail_dist.methods.verify.assessment import (
     flat,
 )
 from tail_dist.methods.verify.behaviour import Yardstick
-from tail_dist.methods.verify.checks import CHECKS, TOLERATED_GAP
+from tail_dist.methods.verify.checks import CHECKS, TOLERATED_GAP, Leeway
 
 PARTLY = 0.6
 """The gap under which a repair counts as partial."""
+MOST_EXCUSED = 0.3
 ABANDONED = "The best map found did no better than none, so the map handed back changes nothing."
 PHYSICS = Change(
     "physics",
@@ -58,6 +59,11 @@ class Judge:
             return self.untried(undo, review, reason)
         seen = [mapped(own, undo) for own in trial]
         gap, reasons = self.behaviour(seen, review.is_tight)
+        if reasons and gap < PARTLY and review.stand_ins is not None:
+            own = review.stand_ins()
+            if not any(map(self.yardsticks[0].is_fall, own)):
+                excused = min(self.behaviour([own], False)[0], MOST_EXCUSED)
+                gap, reasons = self.behaviour(seen, review.is_tight, excused)
         if reasons:
             reasons += review.advice
         if reasons and review.is_sound and gap > TOLERATED_GAP:
@@ -96,10 +102,10 @@ class Judge:
         bare = Review(findings, [ABANDONED, UNEXPLAINED], {PREDICTION: errors})
         return self.untried(self.source.undo_map(self.source.nothing), bare, None)
 
-    def behaviour(self, seen: Trial, is_tight: bool) -> tuple[float, list[str]]:
+    def behaviour(self, seen: Trial, is_tight: bool, excused: float = 0) -> tuple[float, list[str]]:
         """The worst policy's gap, and what is wrong."""
         found = [
-            check(yardstick, episodes, is_tight)
+            check(yardstick, episodes, Leeway(is_tight, excused))
             for yardstick, episodes in zip(self.yardsticks, seen, strict=False)
             for check in CHECKS
         ]
