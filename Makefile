@@ -20,6 +20,8 @@ setup: .venv/installed
 
 demo: setup
 	$(BIN)/tail-dist demo
+	@# A log of a fall cannot show the repair at work, so its verdict is partial, with status 3.
+	$(BIN)/tail-dist adapt examples/pup/repair.yaml || test $$? -eq 3
 
 lint: setup
 	$(BIN)/ruff check .
