@@ -73,7 +73,14 @@ def flip(about: str, robot: gym.Env, rng: np.random.Generator) -> Made:
     joint = int(rng.choice(np.flatnonzero((robot.default_pose != 0) | (about == "pose"))))
     name = robot.joint_names[joint]
     spec = {"kind": "flip_joint", "joint": name, "about": about}
-    return Made(spec, "sign", lambda change: change["joint"] in (joint, name))
+    # About its zero, a joint at its default pose reads −pose − pose.
+    is_offset = about == "zero"
+
+    def fits(change: Change) -> bool:
+        is_placed = change["joint"] in (joint, name) and change["side"] == "both"
+        return is_placed and bool(change["offset"]) == is_offset
+
+    return Made(spec, "sign", fits)
 
 
 def action_scale(of_all: bool, robot: gym.Env, rng: np.random.Generator) -> Made:
@@ -100,7 +107,9 @@ def _lies_in(channels: Sequence[int], change: Change) -> bool:
 
 
 def late(kind: str, steps: int, robot: gym.Env, rng: np.random.Generator) -> Made:
-    return Made({"kind": kind, "steps": steps}, "delay", lambda change: change["steps"] == steps)
+    told = {"steps": steps, "side": "sensors" if kind == "delay" else "actions"}
+    spec = {"kind": kind, "steps": steps}
+    return Made(spec, "delay", lambda change: told.items() <= change.items())
 
 
 def dead(channels: Sequence[int]) -> Made:
@@ -115,7 +124,7 @@ def world_frame(term: str, robot: gym.Env, rng: np.random.Generator) -> Made:
 
 
 def xyzw(robot: gym.Env, rng: np.random.Generator) -> Made:
-    return Made({"kind": "quaternion"}, "frame", lambda change: "xyzw" in change["text"])
+    return Made({"kind": "quaternion"}, "frame", lambda change: change["read_as"] == "xyzw")
 
 
 def three(robot: gym.Env, rng: np.random.Generator) -> list[Made]:

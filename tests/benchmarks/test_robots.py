@@ -52,7 +52,11 @@ def test_details_count():
     turn = {"kind": "rotation", "axis": tilt.spec["axis"]}
     assert [tilt.is_named_by(turn | {"degrees": by}) for by in (13, 21, -15)] == [1, 0, 0]
     names = pup().action_space.names
-    named = [flip.is_named_by({"kind": "sign", "joint": at}) for at in range(12)]
+    sign = {"kind": "sign", "joint": flip.spec["joint"], "side": "both", "offset": 0.2}
+    assert not any(flip.is_named_by(sign | other) for other in ({"offset": 0}, {"side": "motors"}))
+    [late], delay = made("sensors_2_late"), {"kind": "delay", "steps": 2}
+    assert [late.is_named_by(delay | {"side": side}) for side in ("sensors", "actions")] == [1, 0]
+    named = [flip.is_named_by(sign | {"joint": at}) for at in range(12)]
     assert named == [name == flip.spec["joint"] for name in names]
     assert scale.is_named_by(scale.spec)
     assert not scale.is_named_by(scale.spec | {"actions": list(range(12))})
