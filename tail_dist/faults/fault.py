@@ -14,7 +14,7 @@ import numpy as np
 
 from tail_dist.episodes import ObservationLayout
 from tail_dist.faults.structure import Structure
-from tail_dist.maps import ActionMap, AffineMap, ChannelMap, Operation
+from tail_dist.maps import ActionMap, AffineMap, ChannelMap, Operation, inverse
 from tail_dist.maps.explain import Change
 from tail_dist.rollout.requests import Script
 
@@ -140,7 +140,7 @@ class Fault:
 
     @property
     def needs_start(self) -> bool:
-        """Whether it shows only in a piece of an episode that begins where the episode does."""
+        """Whether it shows well only in a piece that begins where its episode does."""
         return self.needs_estimator or self.stage in (Stage.BUS, Stage.ESTIMATOR)
 
     @property
@@ -229,15 +229,6 @@ class Linear(Fault):
     @property
     def acts(self) -> bool:
         return self._motors is not None
-
-
-def inverse(forward: ChannelMap | AffineMap) -> ChannelMap | AffineMap:
-    if isinstance(forward, AffineMap):
-        weight = np.linalg.inv(forward.weight)
-        return AffineMap(weight, -weight @ forward.bias)
-    back = np.argsort(forward.index)
-    scale = 1 / forward.scale[back]
-    return ChannelMap(back, scale, 0 - forward.offset[back] * scale, len(back))
 
 
 Kind = TypeVar("Kind", bound=Fault)

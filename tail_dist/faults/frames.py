@@ -87,7 +87,10 @@ def orientation(structure: Structure, observations: np.ndarray) -> Rotation:
     The heading starts at 0, as it does in a simulator and in an IMU that has just been started.
     """
     gyro, gravity = (observations[..., structure.vectors[name]] for name in ("gyro", "gravity"))
-    gravity, down = gravity / np.linalg.norm(gravity, axis=-1, keepdims=True), _down(structure)
+    gravity, down = (
+        gravity / (np.linalg.norm(gravity, axis=-1, keepdims=True) + 1e-12),
+        _down(structure),
+    )
     halfway = np.concatenate([np.cross(gravity, down), 1 + 1e-9 + gravity @ down[:, None]], axis=-1)
     rates = structure.turn * (gyro * gravity).sum(axis=-1)
     headings = np.cumsum(rates, axis=0) - (rates + rates[0]) / 2

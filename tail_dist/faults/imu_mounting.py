@@ -8,7 +8,16 @@ from typing import Self
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from tail_dist.faults.fault import ANY_FAULT, NUMBER, Clues, Hypothesis, Linear, Stage, as_tuple
+from tail_dist.faults.fault import (
+    ANY_FAULT,
+    NUMBER,
+    UNFAMILIAR,
+    Clues,
+    Hypothesis,
+    Linear,
+    Stage,
+    as_tuple,
+)
 from tail_dist.maps import AffineMap, ChannelMap
 from tail_dist.maps.explain import Change
 from tail_dist.maps.explain.wording import listed, point
@@ -26,7 +35,7 @@ class ImuMounting(Linear):
     vectors: tuple[str, ...]
 
     stage = Stage.SCALE
-    is_local = True
+    is_local = needs_start = True
 
     @classmethod
     def candidates(cls, clues: Clues) -> Iterator[Hypothesis]:
@@ -62,6 +71,8 @@ class ImuMounting(Linear):
         if np.linalg.norm(self.degrees) < LEAST_DEGREES:
             return np.inf
         fitted = 0 if self._is_square else NUMBER * np.count_nonzero(self.degrees)
+        # A sensor is knocked a little askew, or else mounted square.
+        fitted += 3 * UNFAMILIAR * (not self._is_square and np.linalg.norm(self.degrees) > 50)
         return ANY_FAULT + fitted + (len(self.vectors) < len(self.structure.vectors))
 
     @property

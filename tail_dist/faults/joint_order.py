@@ -192,7 +192,7 @@ def usual_orders(count: int) -> dict[Order, str]:
 
 def _bodies(count: int) -> Iterator[tuple[list[np.ndarray], list[int], list[Order]]]:
     """Each limb's joints, the depth at which each starts, and the orders that limbs come in."""
-    for limbs in (2, 3, 4, 5, 6):
+    for limbs in (2, 4, 6, 3, 5):
         if count % limbs == 0 and (limbs == 2 or count > limbs):
             mirrors = [tuple(range(limbs)), tuple(at ^ 1 for at in range(limbs))][: 2 - limbs % 2]
             orders = list(permutations(range(limbs))) if limbs == 4 else mirrors

@@ -6,7 +6,16 @@ from typing import Self
 
 import numpy as np
 
-from tail_dist.faults.fault import ANY_FAULT, NUMBER, Clues, Hypothesis, Linear, Stage, as_tuple
+from tail_dist.faults.fault import (
+    ANY_FAULT,
+    NUMBER,
+    UNFAMILIAR,
+    Clues,
+    Hypothesis,
+    Linear,
+    Stage,
+    as_tuple,
+)
 from tail_dist.faults.structure import Structure
 from tail_dist.maps import ActionMap, ChannelMap
 from tail_dist.maps.explain import Change
@@ -26,9 +35,11 @@ class JointZero(Linear):
     """A correction to the joints' reach, where that was only measured."""
     is_pose: bool = False
     """Whether the zeros follow from the default pose."""
+    is_implied: bool = False
+    """Whether they come with a joint that is flipped or out of place."""
 
     stage = Stage.ZERO
-    is_local = True
+    is_local = needs_start = True
 
     @classmethod
     def candidates(cls, clues: Clues) -> Iterator[Hypothesis]:
@@ -58,14 +69,22 @@ class JointZero(Linear):
 
     @property
     def witnesses(self) -> np.ndarray:
+        # A servo follows its target from any zero, so a shared one shows in what the body does.
+        if self.in_motors:
+            return self.structure.sensed
         return self.structure.joints.sensors[:, self._moved].ravel()
 
     @property
     def price(self) -> float:
         if np.abs(self._sizes).max() < LEAST:
             return np.inf
-        fitted = 0 if self.is_pose else NUMBER * (3 + len(self._moved) / 2)
-        return ANY_FAULT / (1 + 2 * self.in_motors) + fitted + (np.log(self.reach) / 0.1) ** 2 / 2
+        fitted = 0 if self.is_pose else NUMBER * (1 + len(self._moved) / 2)
+        fitted += (
+            (1 + self.in_motors)
+            * UNFAMILIAR
+            * (self.structure.joints.pose is not None and not self.is_pose)
+        )
+        return (1 if self.is_implied else ANY_FAULT) + fitted + (np.log(self.reach) / 0.1) ** 2 / 2
 
     @property
     def numbers(self) -> np.ndarray:
@@ -151,6 +170,8 @@ def with_shared_zeros(clues: Clues, hypothesis: Hypothesis, joints: list[int]) -
     zeros, shared = first_zeros(clues, bare), shared_zeros(hypothesis, len(structure.joints))
     shared[joints] = zeros[joints]
     for values, in_motors in ((shared, True), (np.where(shared, 0, zeros), False)):
-        if (fault := JointZero(structure, as_tuple(values), in_motors)).price < np.inf:
+        if (
+            fault := JointZero(structure, as_tuple(values), in_motors, is_implied=in_motors)
+        ).price < np.inf:
             bare += fault
     return bare

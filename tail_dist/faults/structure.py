@@ -64,6 +64,15 @@ class Structure:
     turn: float = 0.0
     """The radians that the body turns in a step while the gyro reads 1."""
 
+    @classmethod
+    def plain(cls, observations: ObservationLayout, actions: ActionSpec) -> "Structure":
+        """With nothing known of any channel."""
+        every, ones = np.arange(observations.size), np.ones(observations.size)
+        bounds = np.outer([-np.inf, np.inf], ones)
+        return cls(
+            observations, actions, 0 * ones, ones, bounds, np.ones(actions.size), every, every[None]
+        )
+
     @property
     def size(self) -> int:
         return self.observations.size

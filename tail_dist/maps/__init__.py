@@ -14,6 +14,7 @@ from tail_dist.maps.operations import (
     Transform,
     Wrap,
     fused,
+    inverse,
     operations_of,
 )
 from tail_dist.maps.running import RunningMap
@@ -35,5 +36,6 @@ __all__ = [
     "UndoMap",
     "Wrap",
     "fused",
+    "inverse",
     "operations_of",
 ]

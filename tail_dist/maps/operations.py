@@ -1,8 +1,8 @@
 """The operations that maps are made of. Each takes (..., inputs) to (..., outputs)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -204,6 +204,20 @@ def operations_of(chain: Operation | Chain | None) -> tuple[Operation, ...]:
     if isinstance(chain, Chain):
         return tuple(each for part in chain.operations for each in operations_of(part))
     return () if chain is None else (chain,)
+
+
+Invertible = TypeVar("Invertible", bound=ChannelMap | AffineMap)
+
+
+def inverse(forward: Invertible) -> Invertible:
+    """Of a map that loses nothing."""
+    if isinstance(forward, AffineMap):
+        weight = np.linalg.inv(forward.weight)
+        return replace(forward, weight=weight, bias=-weight @ forward.bias)
+    assert isinstance(forward, ChannelMap)
+    back = np.argsort(forward.index)
+    offset = 0 - forward.offset / forward.scale
+    return replace(forward, index=back, scale=1 / forward.scale[back], offset=offset[back])
 
 
 def fused(operations: Sequence[Any]) -> Any:

@@ -67,7 +67,7 @@ def _live(trials: Trials) -> Outcome:
             trial = trials.drive(bare, min(trials.budget // 8, judge.episode_steps))
         _assess(trials, finder, bare, trial, tried)
     finalists = _pursue(trials, finder, tried)
-    has_worked = any(each.is_good for each in tried[-1:])
+    has_worked = any(each.is_good or each.looks_right for each in tried[-1:])
     if faults is not None and faults.leaves_open(has_worked):
         learned = _pursue(trials, map_finder(judge, trials.rng), tried)
         # A learned map bends to a reality gap, so what works yields only to one that fits exactly.
@@ -105,8 +105,13 @@ def _assess(
 ) -> Assessment:
     """A map that is tried again answers for its earlier episodes too, unless those were cut."""
     review = finder.review(trials, flat(trial))
-    if trial and tried and tried[-1].undo is proposal.undo and tried[-1].trial:
-        kept = [[each for each in own if not trials.was_cut(each)] for own in tried[-1].trial]
+    same = [
+        each
+        for each in tried
+        if each.undo is proposal.undo or (each.undo.is_identity and proposal.undo.is_identity)
+    ]
+    if trial and same and same[-1].trial:
+        kept = [[each for each in own if not trials.was_cut(each)] for own in same[-1].trial]
         trial = [[*old, *new] for old, new in zip(kept, trial, strict=True)]
     tried.append(trials.judge.assess(proposal.undo, trial, review))
     trials.problem.reporter.metrics(tried[-1].metrics, proposal.undo)

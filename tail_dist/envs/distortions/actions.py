@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tail_dist.envs import arguments
-from tail_dist.envs.distortions.base import DistortObservation, is_robot, layers, robot_of, unwired
+from tail_dist.envs.distortions.base import DistortObservation, is_robot, layers, robot_of
 from tail_dist.envs.spaces import map_actions, mapped_action_space
 from tail_dist.errors import InputError
-from tail_dist.maps import ActionMap, AffineMap, Chain, ChannelMap, Echo, Recall
+from tail_dist.maps import ActionMap, AffineMap, Chain, ChannelMap, Echo, Recall, inverse
 from tail_dist.rollout.spaces import action_spec
 
 
@@ -116,14 +116,14 @@ class DistortActions(DistortObservation):
 class RewireActions(DistortActions):
     def rewire(self, motors: ChannelMap, sensors: ChannelMap | None = None) -> None:
         """Make the motors get `motors(action)`, and the channels show `sensors(channels)`."""
-        self._motors, sent = motors, unwired(motors)
+        self._motors, sent = motors, inverse(motors)
         self.undo = ActionMap(sent.index, sent.scale, sent.offset)
         sensors = sensors or ChannelMap.identity(self.size)
         if self.robot is not None and (echo := self.echo).size:
             units = self.robot.scales[echo]
             sensors.index[echo], sensors.offset[echo] = echo[sent.index], units * sent.offset
             sensors.scale[echo] = sent.scale * units / units[sent.index]
-        self.forward, self.backward = sensors, unwired(sensors)
+        self.forward, self.backward = sensors, inverse(sensors)
 
     def act(self, action: np.ndarray) -> np.ndarray:
         return self._motors(action)

@@ -84,10 +84,3 @@ def robot_of(env: gym.Env) -> "Robot":
             "rescale channels."
         )
     return cast("Robot", env.unwrapped)
-
-
-def unwired(wires: ChannelMap) -> ChannelMap:
-    """The inverse of a map that reads each channel once."""
-    back = np.argsort(wires.index)
-    offset = 0 - wires.offset / wires.scale
-    return ChannelMap(back, 1 / wires.scale[back], offset[back], wires.inputs)

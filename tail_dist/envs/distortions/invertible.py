@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tail_dist.envs import arguments
-from tail_dist.envs.distortions.base import DistortObservation, unwired
+from tail_dist.envs.distortions.base import DistortObservation
 from tail_dist.errors import InputError
-from tail_dist.maps import AffineMap, ChannelMap, Wrap
+from tail_dist.maps import AffineMap, ChannelMap, Wrap, inverse
 
 Channels = Sequence[int] | None
 
@@ -22,7 +22,7 @@ class _ChangeChannels(DistortObservation):
         """Make the `chosen` channels show scale * (the channels `read`) + offset."""
         self.forward = wires = ChannelMap.identity(self.size)
         wires.index[chosen], wires.scale[chosen], wires.offset[chosen] = read, scale, offset
-        self.backward = unwired(wires)
+        self.backward = inverse(wires)
 
 
 class PermuteObservation(_ChangeChannels):

@@ -10,6 +10,7 @@ from tail_dist.envs import arguments
 from tail_dist.envs.distortions import (
     actions,
     camera,
+    faults,
     imu,
     invertible,
     joints,
@@ -58,6 +59,7 @@ KINDS: dict[str, Callable[..., gym.Env]] = {
     "world_frame": imu.InWorldFrame,
     "quaternion": imu.MisreadQuaternion,
     "patch": patched.PatchDriver,
+    "fault": faults.PutFault,
     **camera.KINDS,
 }
 

@@ -66,6 +66,12 @@ class Assessment:
         return self.verdict in (Verdict.RESTORED, Verdict.UNCHANGED)
 
     @property
+    def looks_right(self) -> bool:
+        """Whether another map could hardly do better. A trial that was cut short says less."""
+        is_whole = any(episode.ended for episode in flat(self.trial))
+        return not self.review.objections and self.gap < (0.06 if is_whole else 0.25)
+
+    @property
     def metrics(self) -> dict[str, float]:
         names = {"wasserstein": DISTANCE, "prediction_error": PREDICTION}
         rows = {metric: self.evidence.get(name) for metric, name in names.items()}

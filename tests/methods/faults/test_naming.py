@@ -1,0 +1,138 @@
+"""From one run of the example robot to its causes. The faults are made by the robot's driver."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.optimize import least_squares
+
+from tail_dist.envs.distortions import truth
+from tail_dist.faults import Hypothesis
+from tail_dist.faults.imu_mounting import ImuMounting
+from tail_dist.faults.joint_order import usual_orders
+from tail_dist.faults.physics import Physics
+from tail_dist.maps import Echo
+from tail_dist.methods.agreement import aligned, drove
+from tail_dist.methods.identify.objective import Objective
+from tail_dist.methods.identify.repair import inverse_of
+from tail_dist.methods.identify.search import diagnose
+from tail_dist.methods.identify.solver import STEPS, solve
+from tests.pup import POSE, pup
+
+slow = pytest.mark.slow
+
+
+def named(source, run):
+    diagnosis = diagnose(source, source.simulator, [run])
+    faults = diagnosis.hypothesis.named
+    changes = [change for fault in faults for change in fault.describe(diagnosis.objective)]
+    return diagnosis, [change.to_json() for change in changes]
+
+
+def test_the_structure_is_that_of_the_robots_description(source):
+    structure, terms = source.structure, pup().unwrapped.terms
+    joints = structure.joints
+    assert (joints.positions == terms["q"]).all() and (joints.speeds == terms["dq"]).all()
+    assert {name: list(own) for name, own in structure.vectors.items()} == {
+        name: list(terms[name]) for name in ("gyro", "gravity")
+    }
+    assert structure.echoes == [Echo(at, action) for action, at in enumerate(terms["last_action"])]
+    assert set(structure.sensed) == {*terms["gyro"], *terms["gravity"], *terms["q"], *terms["dq"]}
+    np.testing.assert_allclose([joints.pose, joints.reach], [POSE, [0.25] * 12], atol=1e-4)
+    # The gyro is shown at a quarter, fifty times a second.
+    assert structure.turn == pytest.approx(4 / 50, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("spec", "kind"),
+    [
+        ({"kind": "joint_order", "order": "breadth_first"}, "reorder"),
+        pytest.param({"kind": "joint_order", "seed": 1, "pose": "stays"}, "reorder", marks=slow),
+        ({"kind": "imu", "axis": "x", "degrees": 180}, "rotation"),
+        ({"kind": "flip_joint", "joint": "front_left_knee"}, "sign"),
+        ({"kind": "action_scale", "factor": 2}, "action_scale"),
+        pytest.param({"kind": "missing_pose", "where": "targets"}, "action_offset", marks=slow),
+        pytest.param({"kind": "missing_pose", "where": "q"}, "offset", marks=slow),
+    ],
+)
+def test_one_run_gives_the_cause_and_its_exact_inverse(source, own_run, spec, kind):
+    run = own_run(spec)
+    diagnosis, changes = named(source, run)
+    assert [change["kind"] for change in changes] == [kind]
+    found, true = inverse_of(source, diagnosis.hypothesis), truth(pup(spec)).undo
+    sensed = source.structure.sensed
+    ours, theirs = (undo.transform(run.observations)[:, sensed] for undo in (found, true))
+    np.testing.assert_allclose(ours, theirs, atol=1e-4)
+    np.testing.assert_allclose(found.action(run.actions), true.action(run.actions), atol=1e-4)
+
+
+def test_a_reality_gap_is_no_fault(source, own_run):
+    diagnosis, changes = named(source, own_run())
+    assert not changes and diagnosis.is_explained
+    assert inverse_of(source, diagnosis.hypothesis).is_identity
+
+
+@pytest.mark.parametrize(
+    ("spec", "expected"),
+    [
+        ({"kind": "stiffness", "factor": 0.5}, {"kind": "physics"}),
+        (
+            {"kind": "delay", "steps": 2, "channels": ["gyro", "gravity", "q", "dq"]},
+            {"kind": "delay", "steps": 2},
+        ),
+        pytest.param({"kind": "quaternion"}, {"kind": "frame", "read_as": "xyzw"}, marks=slow),
+        pytest.param({"kind": "zero", "channels": ["gyro"]}, {"kind": "dead"}, marks=slow),
+    ],
+)
+def test_what_has_no_inverse_is_named_and_no_sensor_is_blamed(source, own_run, spec, expected):
+    (change,) = named(source, own_run(spec))[1]
+    assert expected.items() <= change.items()
+
+
+def test_the_solver_ends_where_scipy_does(source, own_run):
+    structure, run = source.structure, own_run({"kind": "imu", "axis": "y", "degrees": 15})
+    start = Hypothesis() + Physics(structure)
+    objective = Objective(structure, structure.observations, source.simulator, [run], start)
+    guess = ImuMounting(structure, (3.0, -8.0, 0.0), ("gyro", "gravity"))
+    solution = solve(objective, start + guess, [guess], 20)
+    (fitted,) = solution.hypothesis.of_kind(ImuMounting)
+    assert solution.has_converged
+    np.testing.assert_allclose(fitted.degrees[:2], [0, -15], atol=2)
+
+    def expected(numbers):
+        return objective.predictions([start + guess.with_numbers(numbers)], STEPS, 1)[0]
+
+    likelihood = objective.likelihood
+    roots = np.sqrt(objective.counted * likelihood.weights(expected(fitted.numbers)))
+    best = least_squares(
+        lambda x: (roots * likelihood.residuals(expected(x))).ravel(), guess.numbers
+    )
+    np.testing.assert_allclose(fitted.numbers, best.x, atol=0.7)
+    assert solution.loss < objective.losses([start + guess], STEPS).sum() - 20
+
+
+@pytest.mark.parametrize(
+    "order",
+    [
+        (0, 3, 6, 9, 1, 4, 7, 10, 2, 5, 8, 11),
+        (3, 4, 5, 0, 1, 2, 9, 10, 11, 6, 7, 8),
+        # Two legs of 4, a waist of 1, and two arms of 2 that hang from it.
+        (0, 4, 8, 1, 5, 9, 11, 2, 6, 10, 12, 3, 7),
+    ],
+)
+def test_the_usual_orders_hold_each_and_its_inverse(order):
+    assert {order, tuple(np.argsort(order).tolist())} <= set(usual_orders(len(order)))
+
+
+def test_actions_that_are_logged_a_row_late_are_moved_back_and_told(source, own_run):
+    run = own_run()
+    assert aligned(source, [run]) == ([run], [])
+    late = replace(run, actions=np.vstack([0 * run.actions[:1], run.actions[:-1]]))
+    (moved,), (note,) = aligned(source, [late])
+    assert np.array_equal(moved.actions, run.actions[:-1]) and "the row before" in note
+
+
+def test_another_policys_log_is_noticed(source, own_run):
+    run, bare = own_run(), source.undo_map(source.identity)
+    assert drove(source, bare, [run])
+    assert not drove(source, bare, [replace(run, actions=run.actions[:, ::-1])])

@@ -1,0 +1,121 @@
+"""Kinds of fault from users' bug reports, on Hopper and on the logs of a real arm."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import tail_dist
+from benchmarks.repair.tasks import TASKS, Bench
+from tail_dist.envs.distortions import distort
+from tail_dist.episodes.files import save_episodes
+from tail_dist.episodes.recordings import read_recording
+
+slow = pytest.mark.slow
+DEGREES = 180 / np.pi
+
+
+@pytest.fixture(scope="module")
+def hopper(policies_dir):
+    return Bench.of(TASKS["Hopper"], policies_dir, None)
+
+
+def roomy():
+    """With room in the declared range for what a repair must send."""
+    env = gym.make("Hopper-v5")
+    env.action_space = gym.spaces.Box(-4, 4, (3,), np.float32)
+    return env
+
+
+@pytest.mark.parametrize(
+    ("spec", "expected"),
+    [
+        (
+            {"kind": "action_scale", "factor": 4},
+            {"kind": "action_scale", "actions": [0, 1, 2], "factor": 4},
+        ),
+        pytest.param(
+            {"kind": "action_scale", "factor": 0.5, "actions": [2]},
+            {"kind": "action_scale", "actions": [2], "factor": 0.5},
+            marks=slow,
+        ),
+        pytest.param(
+            {"kind": "action_offset", "amount": [-0.2, 0.4, -0.3]},
+            {"kind": "action_offset", "offset": pytest.approx([-0.2, 0.4, -0.3], abs=0.03)},
+            marks=slow,
+        ),
+        pytest.param(
+            {"kind": "relative_actions", "channels": [2, 3, 4], "factor": -1},
+            {"kind": "action_offset", "relative_to": "position"},
+            marks=slow,
+        ),
+        pytest.param(
+            {"kind": "accumulate_actions"},
+            {"kind": "action_offset", "relative_to": "last action"},
+            marks=slow,
+        ),
+        pytest.param({"kind": "wrap", "channels": [4]}, {"kind": "wrap"}, marks=slow),
+        (
+            {"kind": "filter", "smoothing": 0.8, "channels": [8, 9, 10]},
+            {"kind": "filter", "channels": [8, 9, 10], "smoothing": 0.8},
+        ),
+    ],
+)
+def test_it_is_named_and_repaired(hopper, spec, expected):
+    def target():
+        return distort(roomy(), [spec])
+
+    outcome, _ = hopper.adapt(target, 3000, seed=0)
+    (change,) = outcome.findings.changes
+    assert {key: change[key] for key in expected} == expected
+    assert outcome.verdict == "restored"
+    assert hopper.recovery(target, outcome.undo, episodes=3) > 0.95
+
+
+@slow
+@pytest.mark.parametrize(("skip", "factor"), [(2, 2), (8, 0.5)])
+def test_another_control_rate_is_named_with_its_factor(hopper, skip, factor):
+    outcome, _ = hopper.adapt(lambda: gym.make("Hopper-v5", frame_skip=skip), 3000, seed=0)
+    assert [(each["kind"], each["factor"]) for each in outcome.findings.changes] == [
+        ("rate", factor)
+    ]
+    assert outcome.undo.is_identity
+
+
+@pytest.fixture(scope="module")
+def arm_logs():
+    if "TAIL_DIST_LOGS" not in os.environ:
+        pytest.skip("TAIL_DIST_LOGS names no folder of logs.")
+    return read_recording(Path(os.environ["TAIL_DIST_LOGS"]) / "so101").episodes
+
+
+@pytest.mark.parametrize(
+    ("order", "factors", "commands", "kinds"),
+    [
+        (range(6), [1] * 6, 1, []),
+        pytest.param(range(6), [DEGREES] * 6, 1, ["scale"], marks=slow),
+        pytest.param(range(6), [1, 1, -1, 1, 1, 1], 1, ["sign"], marks=slow),
+        pytest.param([0, 2, 1, 3, 4, 5], [1] * 6, 1, ["reorder"], marks=slow),
+        (range(6), [DEGREES] * 6, DEGREES, ["scale"]),
+    ],
+)
+def test_a_real_arm_with_other_motions_in_the_target(arm_logs, order, factors, commands, kinds):
+    def shown(true):
+        return (true.reshape(-1, 2, 6)[..., list(order)] * factors).reshape(-1, 12)
+
+    save_episodes("source.npz", arm_logs[:3])
+    target = [
+        replace(each, observations=shown(each.observations), actions=commands * each.actions)
+        for each in arm_logs[3:]
+    ]
+    save_episodes("target.npz", target)
+    options = {"workers": 0, "tracking": False, "progress": False}
+    result = tail_dist.adapt(None, "source.npz", "target.npz", **options)
+    assert [change["kind"] for change in result.changes] == kinds
+    assert result.undo.is_identity == (not kinds)
+    true = arm_logs[4]
+    np.testing.assert_allclose(result.undo(shown(true.observations)), true.observations, atol=1e-4)
+    np.testing.assert_allclose(result.undo.action(true.actions), commands * true.actions, atol=1e-4)
