@@ -34,7 +34,8 @@ SHAPES = ((1, 32), (1, 128), (8, 128), (32, 128))
 WARM_UP, TIMED = 3, 10
 CPU_THREADS = 4
 UPDATES = 2000
-OVERLAP = TailSettings(explore=1, action_weight=1, reuse=True, starts=8, max_length=25)
+OVERLAP = TailSettings(explore=1, action_weight=1, reuse=True, max_length=25)
+OVERLAP_STARTS = (8, 32)
 OVERLAP_ITERATIONS, OVERLAP_BUDGET = 60, 20_000
 OVERLAP_EPISODES = OVERLAP_BUDGET // (COLLECTING_ITERATIONS * OVERLAP.max_length)
 """New ones an iteration."""
@@ -129,7 +130,7 @@ class Waiting(gym.Wrapper):
         return self.env.reset(**arguments)
 
 
-def timed_loop(problem: Problem, in_turns: bool) -> Outcome:
+def timed_loop(problem: Problem, starts: int, in_turns: bool) -> Outcome:
     """Runs in the learner's actor. With `in_turns`, it waits for every collection at once."""
     clock, waits = Clock(WARM_UP + OVERLAP_ITERATIONS), []
 
@@ -142,15 +143,16 @@ def timed_loop(problem: Problem, in_turns: bool) -> Outcome:
     for domain in (problem.source, problem.target) if in_turns else ():
         domain.collect = partial(collect, domain.submit)
         domain.submit = partial(Domain.submit, domain)
+    settings = replace(OVERLAP, starts=starts)
     with suppress(Enough):
-        run_tail(replace(problem, reporter=clock), OVERLAP, problem.target.steps_left())
+        run_tail(replace(problem, reporter=clock), settings, problem.target.steps_left())
     total = clock.times[-1] - clock.times[WARM_UP]
     seconds = {"all": total, "collecting": sum(waits), "learning": total - sum(waits)}
     means = {name: each / OVERLAP_ITERATIONS for name, each in seconds.items()}
     return Outcome(clock.undo, Verdict.FAILED, evidence={"seconds": means})
 
 
-def overlap_run(waiting: float, in_turns: bool) -> tuple[dict[str, float], np.ndarray]:
+def overlap_run(starts: int, waiting: float, in_turns: bool) -> tuple[dict[str, float], np.ndarray]:
     """Seconds an iteration, and the last map's weights. Episodes go through a ledger's files."""
     from tail_dist.cluster.settings import ClusterSettings
     from tail_dist.job.engines import ray_engine
@@ -168,7 +170,7 @@ def overlap_run(waiting: float, in_turns: bool) -> tuple[dict[str, float], np.nd
         spaces = target.observations, target.actions
         ledger = StoredLedger(Path(folder), *spaces, [Still()], 3, OVERLAP_BUDGET, lambda _: None)
         domains = LiveDomain(source), LiveDomain(target, OVERLAP_BUDGET, ledger=ledger)
-        method = partial(timed_loop, in_turns=in_turns)
+        method = partial(timed_loop, starts=starts, in_turns=in_turns)
         outcome = engine.learn(method, lambda: Problem([Still()], *domains, 200))
     return outcome.evidence["seconds"], outcome.undo.transform.weight
 
@@ -177,13 +179,20 @@ def report_overlap() -> None:
     from tail_dist.cluster.embedded import ray_session
 
     with ray_session(cpus=4):
-        quick, _ = overlap_run(0, in_turns=True)
-        waiting = max(quick["learning"] - quick["collecting"], 0) / OVERLAP_EPISODES
-        (turns, first), (together, second) = (overlap_run(waiting, each) for each in (True, False))
+        for starts in OVERLAP_STARTS:
+            compare_overlap(starts)
+
+
+def compare_overlap(starts: int) -> None:
+    quick, _ = overlap_run(starts, 0, in_turns=True)
+    waiting = max(quick["learning"] - quick["collecting"], 0) / OVERLAP_EPISODES
+    turns, first = overlap_run(starts, waiting, in_turns=True)
+    together, second = overlap_run(starts, waiting, in_turns=False)
     if not np.array_equal(first, second):
         raise SystemExit("Overlapping changed the map.")
-    print("An iteration in turns:", ", ".join(f"{k} {v * 1e3:.0f} ms" for k, v in turns.items()))
-    print(f"Overlapped: {together['all'] * 1e3:.0f} ms, {turns['all'] / together['all']:.2f}×")
+    times = ", ".join(f"{name} {seconds * 1e3:.0f} ms" for name, seconds in turns.items())
+    print(f"{starts} starts, an iteration in turns: {times}")
+    print(f"  overlapped: {together['all'] * 1e3:.0f} ms, {turns['all'] / together['all']:.2f}×")
 
 
 def main() -> None:

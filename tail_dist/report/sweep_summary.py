@@ -145,7 +145,7 @@ def summary_table(trials: Sequence[TrialRecord], metric: str) -> Table:
     keys = [key for key in trials[0].values if key != "seed"]
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for name in (*short_names(keys).values(), "outcomes"):
-        table.add_column(Text(name))
+        table.add_column(Text(name), overflow="fold")
     metrics = list(dict.fromkeys((metric, "target_steps")))
     for name in metrics:
         table.add_column(Text(f"median {name}"), justify="right")

@@ -87,13 +87,15 @@ class ReusingSampler(Sampler):
         self._advance()
 
     def state_dict(self) -> dict[str, Any]:
-        self.settle()
-        sides = [_packed(episodes) for episodes in (self._replays, self._target)]
-        return {"rng": super().state_dict(), "sides": sides}
+        self._keep(self._replaying())
+        self._replaying, newest = _no_episodes, self._collecting()
+        lists = [_packed(episodes) for episodes in (self._replays, self._target, newest)]
+        return {"rng": super().state_dict(), "episodes": lists}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state["rng"])
-        self._replays, self._target = map(_unpacked, state["sides"])
+        self._replays, self._target, newest = map(_unpacked, state["episodes"])
+        self._collecting = lambda: newest
 
     def _plan(self) -> None:
         if not self._problem.target.recorded:
