@@ -3,7 +3,6 @@
     python -m benchmarks.channels [TASK ...] [--seeds N]
 
 Each task runs in a fresh process with nothing cached. Its policy is a fixed random linear one.
-The full Humanoid takes long, so it runs only when named.
 """
 
 import argparse
@@ -17,6 +16,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import torch
+from gymnasium.wrappers import FlattenObservation, FrameStackObservation
 
 from benchmarks.repair.tasks import Bench
 from tail_dist.envs.distortions import distort, truth
@@ -37,6 +37,9 @@ TASKS = {
         gym.make, "Humanoid-v5", **JOINTS_ALONE | {"include_cvel_in_observation": True}
     ),
     "Humanoid": partial(gym.make, "Humanoid-v5"),
+    "Humanoid-history": lambda: FlattenObservation(
+        FrameStackObservation(gym.make("Humanoid-v5"), 3)
+    ),
 }
 
 
@@ -90,7 +93,7 @@ def main() -> None:
         "| wrong and not disclosed | verdict | CPU time | peak memory |\n" + "| --- " * 9 + "|",
         flush=True,
     )
-    for task in options.tasks or [name for name in TASKS if name != "Humanoid"]:
+    for task in options.tasks or TASKS:
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             pool.apply(measure, (task, options.seeds))
 

@@ -20,6 +20,7 @@ from tail_dist.methods.verify.verdict import ABANDONED, PARTLY
 
 MOST_ROUNDS = 8
 LEAST_STEPS = 8
+MOST_CHANNELS = 2000
 
 
 class Finder(Protocol):
@@ -35,6 +36,9 @@ class Finder(Protocol):
 
 def run_auto(source: Source, settings: AutoSettings) -> Outcome:
     problem, learned = source.problem, None
+    layouts = problem.source.observations, problem.target.observations
+    if (size := max(each.size for each in layouts)) > MOST_CHANNELS and not layouts[0].has_image:
+        raise InputError(f"The method auto takes up to {MOST_CHANNELS:,} channels, not {size:,}.")
     if not problem.policies:
         from tail_dist.methods.tail import clone_policy
 

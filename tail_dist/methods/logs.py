@@ -9,17 +9,13 @@ from tail_dist.episodes import Episode
 from tail_dist.faults import Hypothesis
 from tail_dist.maps import UndoMap
 from tail_dist.methods.agreement import aligned, drove
+from tail_dist.methods.identify.diagnosis import MOST_LEARNED_CHANNELS, Diagnosis
 from tail_dist.methods.identify.finder import PROBES
 from tail_dist.methods.identify.objective import EXPLAINED
 from tail_dist.methods.identify.probes import choose_probes
 from tail_dist.methods.identify.repair import repair_of
 from tail_dist.methods.identify.review import review_of
-from tail_dist.methods.identify.search import (
-    MOST_LEARNED_CHANNELS,
-    Diagnosis,
-    diagnose,
-    misfit_behind,
-)
+from tail_dist.methods.identify.search import diagnose, misfit_behind
 from tail_dist.methods.problem import Outcome
 from tail_dist.methods.senses import has_faults, map_finder
 from tail_dist.methods.source.knowledge import Source

@@ -10,6 +10,7 @@ pytest.importorskip("mujoco")
 pytest.importorskip("rosbags")
 pytest.importorskip("h5py")
 
+from tail_dist import adapt
 from tail_dist.config import make_config
 from tail_dist.envs.distortions import distort
 from tail_dist.envs.robot.env import Robot
@@ -52,3 +53,28 @@ def test_a_fall_of_h1_with_its_joints_in_another_order(robots_dir):
     assert fall.terminated and fall.steps >= 15
     for log in LOGS:
         check(log, robot, fall)
+
+
+@pytest.mark.slow
+def test_each_log_of_that_fall_gives_the_same_cause_and_a_repair(robots_dir):
+    description, scene = ROOT / "benchmarks/robots/h1.yaml", robots_dir / "h1/scene.xml"
+    source = {"id": "tail_dist.envs:Robot-v0", "args": {"description": description, "scene": scene}}
+    faults = [{"kind": "gap", "seed": 0}, {"kind": "joint_order", "order": "breadth_first"}]
+
+    def target(count=2):
+        return distort(Robot(description, scene=scene), faults[:count])
+
+    runner, file = Runner(target, Role.TARGET), robots_dir / "h1/policy.pt"
+    policy = load_policy(file, runner.observations, runner.actions)
+    [fall] = runner.run([EpisodeRequest(Drive(policy), 100, 0)])
+
+    def earned(make, undo):
+        requests = [EpisodeRequest(Drive(policy, undo), 500, seed) for seed in range(3)]
+        return sum(each.rewards.sum() for each in Runner(make, Role.SCORER).run(requests))
+
+    healthy, options = earned(partial(target, 1), None), {"workers": 0, "tracking": False}
+    results = [adapt(file, source, log(target().unwrapped, fall), **options) for log in LOGS]
+    assert [change["kind"] for change in results[0].changes] == ["reorder"]
+    for result in results:
+        assert result.changes == results[0].changes
+        assert earned(target, result.undo) > 0.95 * healthy

@@ -22,6 +22,11 @@ if given["policy"].endswith(".onnx"):
 
     def policy(batch):
         return session.run(None, {session.get_inputs()[0].name: batch})[0]
+elif given["policy"].endswith(".pt"):
+    import torch
+
+    def policy(batch):
+        return network(torch.from_numpy(batch)).detach().numpy()
 else:
     policy = runpy.run_path(given["policy"])["trot"]
 
@@ -33,6 +38,8 @@ motors = [model.actuator_trnid[:, 0].tolist().index(own.id) for own in joints]
 imu, site = mujoco.mjtObj(given["imu"][0]), given["imu"][1]
 total = 0.0
 for start in given["starts"]:
+    if given["policy"].endswith(".pt"):  # It keeps its state inside.
+        network = torch.jit.load(given["policy"])
     mujoco.mj_resetData(model, data)
     data.qpos[:], data.qvel[:] = start["qpos"], start["qvel"]
     last_action, velocity = np.zeros(len(joints)), np.zeros(6)

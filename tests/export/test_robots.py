@@ -11,6 +11,7 @@ import mujoco
 import numpy as np
 import pytest
 
+from tail_dist import adapt
 from tail_dist.envs.distortions import distort, truth
 from tail_dist.export.files import Export
 from tail_dist.export.numpy_code import numpy_code
@@ -36,18 +37,31 @@ def plain_return(feeds_back):
     return float(subprocess.check_output(loop, text=True))
 
 
-@pytest.mark.parametrize("name", ["pup", "go1"])
+def learned(policy, settings):
+    """With the reality gap, and actions that are declared as ±100."""
+    source = {"id": "tail_dist.envs:Robot-v0", "args": settings}
+    options = {"workers": 0, "tracking": False, "target_steps": 2000, "score_episodes": 5}
+    result = adapt(policy, source, {"distortions": [GAP, ORDER]}, **options)
+    assert result.verdict == "restored" and result.score.recovery >= 0.95
+    return result.undo
+
+
+@pytest.mark.parametrize(
+    "name", ["pup", *(pytest.param(name, marks=pytest.mark.slow) for name in ("go1", "h1"))]
+)
 def test_undo_py_earns_the_same_in_a_plain_loop_whichever_action_is_fed_back(name, request):
     target, file, steps = pup(ORDER), FOLDER / "trot.py", 150
-    if name == "go1":
+    undo = repair(target)
+    if name != "pup":
         folder = request.getfixturevalue("robots_dir") / name
         settings = {
-            "description": ROOT / "benchmarks/robots/go1.yaml",
+            "description": ROOT / f"benchmarks/robots/{name}.yaml",
             "scene": folder / "scene.xml",
         }
         target = distort(gym.make("tail_dist.envs:Robot-v0", **settings), [ORDER])
-        file = folder / "policy.onnx"
-    robot, undo = target.unwrapped, repair(target)
+        (file,) = folder.glob("policy.*")
+        undo = learned(file, settings)
+    robot = target.unwrapped
     adapted = AdaptedPolicy(
         load_policy(trot if name == "pup" else file, undo.source, undo.actions), undo
     )

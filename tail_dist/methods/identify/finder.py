@@ -6,10 +6,11 @@ import numpy as np
 
 from tail_dist.episodes import Episode
 from tail_dist.faults import Hypothesis
+from tail_dist.methods.identify.diagnosis import Diagnosis
 from tail_dist.methods.identify.probes import choose_probes
 from tail_dist.methods.identify.repair import repair_of
 from tail_dist.methods.identify.review import review_of
-from tail_dist.methods.identify.search import Diagnosis, diagnose
+from tail_dist.methods.identify.search import diagnose
 from tail_dist.methods.source.knowledge import Source
 from tail_dist.methods.trials import Proposal, Trials
 from tail_dist.methods.verify.assessment import Assessment, Review

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tail_dist.methods.identify.search import Diagnosis
+from tail_dist.methods.identify.diagnosis import Diagnosis
 from tail_dist.methods.source.knowledge import Source
 from tail_dist.rollout.requests import EpisodeRequest, Script
 

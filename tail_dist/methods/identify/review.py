@@ -10,10 +10,10 @@ from tail_dist.episodes import Episode
 from tail_dist.faults import Hypothesis
 from tail_dist.faults.physics import Physics
 from tail_dist.maps.findings import Findings
+from tail_dist.methods.identify.diagnosis import Diagnosis
 from tail_dist.methods.identify.objective import EXPLAINED
 from tail_dist.methods.identify.rehearsal import failure_distance, stand_ins
 from tail_dist.methods.identify.repair import inverse_of, is_cut_short
-from tail_dist.methods.identify.search import Diagnosis
 from tail_dist.methods.problem import Replay
 from tail_dist.methods.source.knowledge import Source
 from tail_dist.methods.verify.assessment import PREDICTION, UNEXPLAINED, Review

@@ -1,8 +1,6 @@
 """The search over faults: add or change the one that lowers the loss most, until none does."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -10,7 +8,8 @@ from tail_dist.episodes import Episode
 from tail_dist.faults import FAULTS, Fault, Hypothesis, Stage
 from tail_dist.faults.physics import Physics
 from tail_dist.maps import ActionMap, UndoMap
-from tail_dist.methods.identify.objective import EXPLAINED, MOST_WINDOWS, Objective
+from tail_dist.methods.identify.diagnosis import SHARP, Diagnosis
+from tail_dist.methods.identify.objective import MOST_WINDOWS, Objective
 from tail_dist.methods.identify.solver import STEPS, solve
 from tail_dist.methods.source.knowledge import Source
 from tail_dist.methods.source.simulators import Simulator
@@ -24,105 +23,8 @@ HOPE = 10.0
 WHOLESALE = 0.8
 CATCH_ALL_LEAD = 0.5
 """It must gain this share more than named faults that leave little to explain."""
-MOST_LEARNED_CHANNELS = 128
-"""Past this many, a learned map would take hours."""
-PRECISE, SHARP = 0.05, 0.4
-"""The largest error of a number, and the largest misfit of a channel."""
-TIGHT = 0.05
 RIVAL, RIVAL_SHARE = 5.0, 0.15
 """A rival's loss is within this of the best, plus this share of the margin."""
-
-
-@dataclass(frozen=True, eq=False)
-class Diagnosis:
-    objective: Objective
-    rivals: Sequence[Hypothesis]
-    """Those that tell another story and fit about as well, the best first."""
-
-    @property
-    def hypothesis(self) -> Hypothesis:
-        return self.objective.hypothesis
-
-    @cached_property
-    def misfit(self) -> float:
-        return self.objective.mean_misfit(self.hypothesis)
-
-    @property
-    def is_explained(self) -> bool:
-        return self.misfit < EXPLAINED
-
-    @property
-    def is_tight(self) -> bool:
-        """Whether there is no reality gap to speak of."""
-        physics = self.hypothesis.of_kind(Physics)[0]
-        is_replay = self.objective.simulator.is_replay
-        return is_replay and self.misfit < TIGHT and abs(physics.strength - 1) + physics.lag < 0.1
-
-    @property
-    def is_sharp(self) -> bool:
-        """Whether a learned map, which takes hundreds of probes, could add nothing.
-
-        A robot whose structure is known has been checked term by term. Elsewhere a faint mix
-        or bend may hide.
-        """
-        if self.objective.structure.size > MOST_LEARNED_CHANNELS or (
-            self._is_body and self.is_explained
-        ):
-            return True
-        is_precise = all(fault.error < PRECISE for fault in self.hypothesis)
-        return is_precise and self.objective.misfit.max() < SHARP
-
-    @cached_property
-    def is_credible(self) -> bool:
-        """Whether its repair is worth a trial."""
-        if any(fault.is_catch_all for fault in self.hypothesis):
-            return self.is_explained and self.is_sharp
-        if self.is_explained or self.objective.layout.size != self.objective.structure.size:
-            return self.is_explained
-        return self.misfit < min(2 * EXPLAINED, self.objective.mean_misfit(Hypothesis()) / 2)
-
-    @property
-    def is_final(self) -> bool:
-        """Whether a failure that remains is no map's to mend."""
-        is_named = bool(self.hypothesis.named) and self.hypothesis.is_exact
-        is_large = self.objective.structure.size > MOST_LEARNED_CHANNELS
-        return self.is_sharp and (is_named or is_large or self._is_body)
-
-    @property
-    def _is_body(self) -> bool:
-        """Whether the structure accounts for every sensor: as a servo's, or as the IMU's."""
-        structure = self.objective.structure
-        known = np.concatenate([*structure.joints.sensors, *structure.vectors.values()])
-        is_known = structure.joints.are_servos and np.isin(structure.sensed, known).all()
-        return bool(structure.vectors or is_known)
-
-    def by_importance(self, hypothesis: Hypothesis) -> list[Fault]:
-        """Its faults, that whose absence would explain the steps worst first."""
-        if len(faults := hypothesis.named) < 2:
-            return faults
-        rises = [np.inf if f.resizes else self.objective([hypothesis - f])[0] for f in faults]
-        return [faults[at] for at in np.argsort(rises)[::-1]]
-
-    def rival_lines(self, most: int = 3) -> list[str]:
-        lines = []
-        for rival in self.rivals[:most]:
-            own = [
-                fault for fault in rival.named if not self.hypothesis.includes(Hypothesis((fault,)))
-            ]
-            told = [
-                change for fault in own for change in fault.describe(self.objective.about(rival))
-            ]
-            texts = [change.text for change in told] or ["The same, less one of its causes."]
-            shared = {
-                line
-                for f in self.hypothesis.named
-                for c in f.describe(self.objective)
-                for line in c.text.splitlines()[1:]
-            }
-            lines.append(
-                " ".join(line for text in texts for line in text.splitlines() if line not in shared)
-            )
-        return list(dict.fromkeys(lines))
 
 
 def diagnose(

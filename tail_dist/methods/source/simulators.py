@@ -99,12 +99,18 @@ class LinearModel:
         )
         self._lag_range += np.outer([-1, 1], structure.deviation[joints.positions])
 
+        patterns, kinds = np.unique(is_foreign.T, axis=0, return_inverse=True)
+
         def fit(rows: slice, shrinkage: float) -> np.ndarray:
             x, y = inputs[rows], changes[rows]
             gram, moments = x.T @ x / len(x), x.T @ y / len(x)
-            columns = zip(RIDGE + shrinkage * is_foreign.T, moments.T, strict=True)
-            solved = [np.linalg.solve(gram + np.diag(penalty), own) for penalty, own in columns]
-            return np.reshape(solved, (len(sensed), inputs.shape[1])).T
+            weights = np.zeros(moments.shape)
+            for kind, pattern in enumerate(patterns):
+                penalty = np.diag(RIDGE + shrinkage * pattern)
+                weights[:, kinds == kind] = np.linalg.solve(
+                    gram + penalty, moments[:, kinds == kind]
+                )
+            return weights
 
         def held_out_error(shrinkage: float) -> float:
             halves = np.s_[: len(inputs) // 2], np.s_[len(inputs) // 2 :]
