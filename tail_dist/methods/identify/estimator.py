@@ -20,7 +20,7 @@ from tail_dist.methods.verify.verdict import Judge
 
 FRAMES = 3
 """Earlier observations that it sees."""
-ROUNDS, ROUND_STEPS, EPISODE_STEPS, LANES = 6, 8000, 250, 16
+ROUNDS, ROUND_STEPS, EPISODE_STEPS, LANES = 6, 8000, 1000, 8
 HIDDEN, UPDATES, BATCH, LEARNING_RATE = 192, 1500, 256, 3e-3
 RIDGE = 1e-4
 LOST_STEPS = 10
@@ -73,7 +73,7 @@ class _Trainer:
                 break
             physics = replace(
                 fitted,
-                strength=fitted.strength * rng.uniform(0.9, 1.1),
+                strength=fitted.strength * rng.uniform(0.95, 1.05),
                 lag=rng.uniform(0, fitted.lag + 0.1),
             )
             faulty = Faulty(
@@ -85,7 +85,9 @@ class _Trainer:
                 sensor_noise=rng.uniform(0.7, 1.5) * self.noise,
                 action_noise=(0.25 if undo is None else 0.05) * structure.action_deviation,
             )
-            batch = faulty.run(source, LANES, min(EPISODE_STEPS, source.problem.horizon), rng)
+            # Whole episodes, since a policy that gathers speed meets new states late.
+            steps = min(EPISODE_STEPS, source.problem.horizon)
+            batch = faulty.run(source, LANES * (1 + (steps < 300)), steps, rng)
             record = faulty.retraced(batch)
             true, chosen = np.array(record.true), np.array(record.chosen)
             if undo is None:  # Behind the fault, these would have been chosen that much sooner.
