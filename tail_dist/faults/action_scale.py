@@ -16,6 +16,7 @@ from tail_dist.faults.fault import (
     Stage,
     worst_joints,
 )
+from tail_dist.faults.physics import Physics
 from tail_dist.faults.units import familiar_factors, named_factor
 from tail_dist.maps import ActionMap
 from tail_dist.maps.explain import Change
@@ -70,7 +71,13 @@ class ActionScale(Linear):
         return replace(self, factor=float(np.sign(self.factor) * np.exp(0.07 * numbers[0])))
 
     def simpler(self, inner: Hypothesis) -> Iterator[Self]:
-        return (replace(self, factor=factor) for factor in familiar_factors(self.factor))
+        # For forces, the gap's strength is a scale of all actions too, so the two are one number.
+        is_same = (
+            len(self.actions) == self.structure.actions.size
+            and not self.structure.joints.are_servos
+        )
+        whole = self.factor * np.prod([each.strength for each in inner.of_kind(Physics) if is_same])
+        return (replace(self, factor=factor) for factor in (whole, *familiar_factors(whole)))
 
     def describe(self, clues: Clues) -> Iterator[Change]:
         is_all = len(self.actions) == self.structure.actions.size

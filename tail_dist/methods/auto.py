@@ -74,8 +74,8 @@ def _live(trials: Trials) -> Outcome:
     has_worked = any(each.is_good or each.looks_right for each in tried[-1:])
     if faults is not None and faults.leaves_open(has_worked):
         learned = _pursue(trials, map_finder(judge, trials.rng), tried)
-        # A learned map bends to a reality gap, so what works yields only to one that fits exactly.
-        is_settled = has_worked and faults.tried[-1].is_exact
+        # A learned map bends to a reality gap, so a sound interface yields only to an exact one.
+        is_settled = has_worked and not faults.tried[-1].repaired
         finalists += [each for each in learned if each.review.is_tight or not is_settled]
 
     nothing = [each for each in tried if each.undo.is_identity][-1:]

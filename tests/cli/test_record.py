@@ -33,7 +33,11 @@ def test_a_seed_repeats_a_recording_and_no_seed_does_not():
 
 
 def test_a_policy_with_noise_in_a_configs_target():
-    Path("still_policy.py").write_text("def act(seen):\n    return seen[:, :1] * 0\n")
+    """The policy gives ±1 in the source, of a declared ±2, and 0 in the target."""
+    Path("still_policy.py").write_text(
+        "def act(seen):\n    return "
+        "(seen[:, :1] ** 2 + seen[:, 1:2] ** 2 < 2) * (2.0 * (seen[:, 2:] > 0) - 1)\n"
+    )
     Path("run.yaml").write_text(
         "policy: still_policy.py:act\nsource: Pendulum-v1\nchannel_names: [x, y, spin]\n"
         "target: {distortions: [{kind: scale, factor: 10}]}\n"
@@ -42,7 +46,7 @@ def test_a_policy_with_noise_in_a_configs_target():
     recording = read_recording(LOG)
     assert recording.observations.names == ("x", "y", "spin")
     assert np.hypot(*recording.episodes[0].observations[0, :2]) == pytest.approx(10)
-    assert np.std([each.actions for each in recording.episodes]) == pytest.approx(0.2, rel=0.15)
+    assert np.std([each.actions for each in recording.episodes]) == pytest.approx(0.1, rel=0.15)
     record("run.yaml", Path("source.npz"), steps=1, source=True)
     seen = read_recording("source.npz").episodes[0].observations
     assert np.hypot(*seen[0, :2]) == pytest.approx(1)

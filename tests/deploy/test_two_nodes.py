@@ -113,6 +113,7 @@ def cluster():
         yield cluster
 
 
+@pytest.mark.slow
 def test_a_sweep_uses_both_nodes_and_its_results_reach_a_uri(cluster):
     robot, bucket = Robot(cluster.folder / "sweep-diary"), cluster.private / "bucket"
     sweep = {"parameters": {"seed": [0, 1]}, "concurrent": 2}

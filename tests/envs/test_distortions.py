@@ -97,7 +97,7 @@ def some_actions(env, count=6):
 
 def test_every_kind_is_tested_here():
     specs = INVERTIBLE + SENSORS + CAMERAS + DRIVERS
-    assert {spec["kind"] for spec in specs} | {"mass", "patch"} | ROBOT_KINDS == set(KINDS)
+    assert {spec["kind"] for spec in specs} | {"mass", "patch", "fault"} | ROBOT_KINDS == set(KINDS)
 
 
 @pytest.mark.parametrize("spec", CAMERAS, ids=lambda spec: spec["kind"])

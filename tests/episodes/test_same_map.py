@@ -14,8 +14,9 @@ from tail_dist.maps import AffineMap, UndoMap
 
 def test_all_four_formats_give_the_same_map_and_name_the_columns():
     pytest.importorskip("minari")
+    Path("spin.py").write_text("def act(seen):\n    return 4.0 * (seen[:, 2:] > 0) - 2\n")
     Path("run.yaml").write_text(
-        "policy: unused.zip\nsource: Pendulum-v1\nchannel_names: [cos, sin, spin]\n"
+        "policy: spin.py:act\nsource: Pendulum-v1\nchannel_names: [cos, sin, spin]\n"
         "target: {distortions: [{kind: scale, factor: 57.2958, channels: [2]}]}\n"
     )
     record("run.yaml", Path("source.npz"), steps=3000, episode_steps=50, source=True, seed=0)

@@ -184,7 +184,7 @@ def test_version_1_still_opens():
 def test_the_trainable_camera_is_its_frozen_map():
     frames = np.stack([grid().reset(seed=seed)[0].ravel() for seed in range(3)])
     start = FrameMap.identity(FrameFormat.of(layout((40, 40, 3))), "uint8")
-    module = TrainableCamera(start, [Episode(frames, np.zeros(2))])
+    module = TrainableCamera(start, [Episode(frames, np.zeros(2))], np.eye(2))
     with torch.no_grad():
         for change in module.parameters():
             change += torch.tensor(RNG.normal(0, 0.3, change.shape))

@@ -17,7 +17,7 @@ from tail_dist.methods.frames.source import FrameSource
 from tail_dist.methods.learned.estimate import Estimate
 from tail_dist.methods.learned.review import Reviewer
 from tail_dist.methods.tail.frames import FrameScaling
-from tail_dist.methods.verify.assessment import Assessment, Review, Trial
+from tail_dist.methods.verify.assessment import UNEXPLAINED, Assessment, Review, Trial
 from tail_dist.methods.verify.behaviour import Yardstick
 from tail_dist.methods.verify.verdict import Judge
 
@@ -65,7 +65,10 @@ class FrameJudge(Judge):
 
     def is_better(self, assessment: Assessment, other: Assessment) -> bool:
         """The run with no map is short, and the luck of its start outweighs what a map does."""
-        return super().is_better(assessment, replace(other, trial=[]))
+        is_explained = UNEXPLAINED not in assessment.review.objections
+        # A camera that explains the frames is the cause, even where its inverse gains nothing.
+        is_cause = is_explained and bool(assessment.review.least_gap) and not other.is_good
+        return is_cause or super().is_better(assessment, replace(other, trial=[]))
 
 
 class FrameReviewer(Reviewer):

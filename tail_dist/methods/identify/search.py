@@ -192,7 +192,13 @@ def _simplified(
         options = [
             hypothesis + simpler for simpler in fault.simpler(hypothesis.inside(fault.stage))
         ]
-        hypothesis = (_best(objective, [hypothesis, *options], 1) or [hypothesis])[0]
+        # The gap's strength may have taken up what a round factor would explain.
+        options = [*(_with_usual_physics(objective, each) for each in options), *options]
+        for simplest in _best(objective, options, 1):
+            # A tie goes to the simpler.
+            hypothesis = (
+                simplest if objective([simplest]) < objective([hypothesis]) + 1 else hypothesis
+            )
     return hypothesis
 
 

@@ -59,7 +59,7 @@ class Judge:
             return self.untried(undo, review, reason)
         seen = [mapped(own, undo) for own in trial]
         gap, reasons = self.behaviour(seen, review.is_tight)
-        if reasons and gap < PARTLY and review.stand_ins is not None:
+        if reasons and gap < PARTLY and review.stand_ins is not None and not review.advice:
             own = review.stand_ins()
             if not any(map(self.yardsticks[0].is_fall, own)):
                 excused = min(self.behaviour([own], False)[0], MOST_EXCUSED)

@@ -58,6 +58,7 @@ def test_a_walkers_legs_are_not_taken_for_each_other(bench):
     assert list(outcome.undo.action_map.index) == list(truth(target()).undo.action_map.index)
 
 
+@pytest.mark.slow
 def test_quaternion_order(bench):
     roll = {"kind": "permute", "order": [3, 0, 1, 2], "channels": [2, 3, 4, 5]}
     verdict, (change,), _ = repair(bench("HalfCheetah"), roll)
@@ -126,7 +127,7 @@ def stacked(bench):
     ("order", "words"),
     [
         (np.arange(16).reshape(4, 4).T, "term-major"),
-        (np.arange(16).reshape(4, 4)[::-1], "newest first"),
+        pytest.param(np.arange(16).reshape(4, 4)[::-1], "newest first", marks=pytest.mark.slow),
     ],
 )
 def test_history_in_another_layout(stacked, order, words):

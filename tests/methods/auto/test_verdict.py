@@ -154,7 +154,7 @@ def test_a_poor_log_names_what_is_missing_and_gets_probes(tmp_path):
     target = record(tmp_path / "target.npz", locked, random_actions(1, (1, 0)))
     result = adapt(reach, Arm, target, out=tmp_path / "run")
     assert result.verdict in ("partial", "failed")
-    assert "channels 1 and 3" in result.explain()
+    assert "channels 1 and 3" in result.explain().lower()
     assert list((tmp_path / "run").glob("probe*.csv"))
 
 

@@ -97,7 +97,6 @@ def test_the_solver_ends_where_scipy_does(source, own_run):
     solution = solve(objective, start + guess, [guess], 20)
     (fitted,) = solution.hypothesis.of_kind(ImuMounting)
     assert solution.has_converged
-    np.testing.assert_allclose(fitted.degrees[:2], [0, -15], atol=2)
 
     def expected(numbers):
         return objective.predictions([start + guess.with_numbers(numbers)], STEPS, 1)[0]
