@@ -7,9 +7,6 @@ from typing import Self
 import numpy as np
 
 from tail_dist.faults.fault import (
-    ANY_FAULT,
-    LEAST_FACTOR,
-    UNFAMILIAR,
     Clues,
     Hypothesis,
     Linear,
@@ -17,7 +14,7 @@ from tail_dist.faults.fault import (
     worst_joints,
 )
 from tail_dist.faults.physics import Physics
-from tail_dist.faults.units import familiar_factors, named_factor
+from tail_dist.faults.units import factor_price, familiar_factors, named_factor
 from tail_dist.maps import ActionMap
 from tail_dist.maps.explain import Change
 
@@ -58,10 +55,7 @@ class ActionScale(Linear):
 
     @property
     def price(self) -> float:
-        if 1 / LEAST_FACTOR < self.factor < LEAST_FACTOR:
-            return np.inf
-        which = np.log(self.structure.actions.size / len(self.actions))
-        return ANY_FAULT + which + UNFAMILIAR * (self.factor not in familiar_factors(self.factor))
+        return factor_price(self.factor) + np.log(self.structure.actions.size / len(self.actions))
 
     @property
     def numbers(self) -> np.ndarray:

@@ -17,7 +17,7 @@ from tail_dist.faults.fault import (
 )
 from tail_dist.maps import ActionMap, ChannelMap
 from tail_dist.maps.explain import Change, familiar
-from tail_dist.maps.explain.wording import listed, measured
+from tail_dist.maps.explain.wording import are, listed, measured, sentence
 
 RATIOS = (1, 1.5, 2, 2.5, 3, 4, 5, 8, 20)
 """Those of two round numbers in a config."""
@@ -73,9 +73,7 @@ class Unit(Linear):
 
     @property
     def price(self) -> float:
-        if 1 / LEAST_FACTOR < self.factor < LEAST_FACTOR:
-            return np.inf
-        return ANY_FAULT + UNFAMILIAR * (self.factor not in familiar_factors(self.factor))
+        return factor_price(self.factor)
 
     @property
     def numbers(self) -> np.ndarray:
@@ -91,23 +89,29 @@ class Unit(Linear):
         return (replace(self, factor=factor) for factor in factors)
 
     def describe(self, clues: Clues) -> Iterator[Change]:
-        subject = listed([*self.terms, *["the targets"] * self.in_actions])
+        channels, known = self.structure.stacked(self.witnesses), _unit(self.factor)
+        subject = self.structure.label(channels)
+        if self.terms[0] in (*JOINTS, *self.structure.vectors):
+            subject += f", the {listed(self.terms)},"
         effect = "negated" if self.factor == -1 else f"multiplied by {named_factor(self.factor)}"
-        label = self.structure.label(self.witnesses)
-        where = "" if label in subject else f", in {label},"
-        known = _unit(self.factor)
+        also = ", and the targets are in that unit too" * self.in_actions
         details = {
+            "target_channels": channels,
             "factor": self.factor,
             "familiar_factor": known and known.name,
             "offset": 0,
             "in_actions": self.in_actions,
-        }
-        yield Change(
-            "sign" if self.factor == -1 else "scale",
-            f"The readings of {subject}{where} are {effect}.",
-            self.structure.stacked(self.witnesses),
-            details,
-        )
+        } | dict.fromkeys(("factor_error", "offset_error", "familiar_offset"))
+        text = sentence(f"{subject} {are(channels)} {effect}{also}")
+        yield Change("sign" if self.factor == -1 else "scale", text, channels, details)
+
+
+def factor_price(factor: float) -> float:
+    """Infinite near 1, which the reality gap could give, and for a near miss of a round factor."""
+    misses = [abs(each / factor - 1) for each in familiar_factors(factor)]
+    if 1 / LEAST_FACTOR < factor < LEAST_FACTOR or 0 < min(misses, default=1) < 0.04:
+        return np.inf
+    return ANY_FAULT + UNFAMILIAR * (0 not in misses)
 
 
 def familiar_factors(factor: float) -> list[float]:

@@ -30,7 +30,8 @@ class LikeIsaacLab(gym.Env):
     def __init__(self, task=TASK, num_envs=5):
         if LikeIsaacLab.started:
             raise RuntimeError("Simulation context already exists.")
-        LikeIsaacLab.started = True
+        # Gymnasium's vector environments write into the dictionary that all others inherit.
+        LikeIsaacLab.started, self.metadata = True, {}
         self.num_envs, self.calls, self.is_closed = num_envs, 0, False
         self._copies = [gym.make(task) for _ in range(num_envs)]
         seen = self._copies[0].observation_space

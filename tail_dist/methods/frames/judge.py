@@ -67,7 +67,11 @@ class FrameJudge(Judge):
         """The run with no map is short, and the luck of its start outweighs what a map does."""
         is_explained = UNEXPLAINED not in assessment.review.objections
         # A camera that explains the frames is the cause, even where its inverse gains nothing.
-        is_cause = is_explained and bool(assessment.review.least_gap) and not other.is_good
+        is_cause = (
+            is_explained
+            and assessment.evidence[CHANGED]["after"] > TOLERATED_CHANGE
+            and not other.is_good
+        )
         return is_cause or super().is_better(assessment, replace(other, trial=[]))
 
 

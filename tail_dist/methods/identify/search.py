@@ -179,8 +179,10 @@ def _polished(objective: Objective, hypothesis: Hypothesis) -> Hypothesis:
     """With all its numbers fitted together, and then as simple as fits."""
     # The gap that was fitted before may have been standing in for a fault.
     start = _best(objective, [hypothesis, _with_usual_physics(objective, hypothesis)], 1)[0]
-    best = _best(objective, [start, solve(objective, start, start.faults, 3).hypothesis], 1)[0]
-    best = _simplified(objective, best, best.faults)
+    solved = solve(objective, start, start.faults, 3).hypothesis
+    best = _best(
+        objective, [_simplified(objective, each, each.faults) for each in (start, solved)], 1
+    )[0]
     usual = _with_usual_physics(objective, best)
     return usual if np.subtract(*objective([usual, best])) < RIVAL else best
 
@@ -195,10 +197,10 @@ def _simplified(
         # The gap's strength may have taken up what a round factor would explain.
         options = [*(_with_usual_physics(objective, each) for each in options), *options]
         for simplest in _best(objective, options, 1):
-            # A tie goes to the simpler.
-            hypothesis = (
-                simplest if objective([simplest]) < objective([hypothesis]) + 1 else hypothesis
-            )
+            # A tie goes to the simpler, and other actions bring another replay's luck.
+            slack = 1 + fault.acts * objective.margin / 4
+            if objective([simplest]) <= objective([hypothesis]) + slack:
+                hypothesis = simplest
     return hypothesis
 
 

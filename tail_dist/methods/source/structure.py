@@ -160,15 +160,18 @@ def _joints(steps: Transitions, free: np.ndarray) -> Joints:
     shares = np.zeros((steps.actions.shape[1], len(states)))
     for column, own in enumerate(states):
         known = np.column_stack([before[:, own], np.ones(len(steps))])
-        both = np.column_stack(
-            [after[:, own].sum(axis=1, where=[True, False][: len(own)]), steps.actions]
-        )
+        both = np.column_stack([after[:, own], steps.actions])
         both -= known @ np.linalg.lstsq(known, both)[0]
-        shares[:, column] = _correlations(both[:, 1:], both[:, :1])[:, 0]
+        moved = _correlations(both[:, len(own) :], both[:, : len(own)])
+        # A pendulum's speed has a rate too, its sine, but no motor moves that.
+        shares[:, column] = moved[:, 0] * (np.abs(moved[:, -1]) > 0.1)
     follows = _correlations(steps.actions, after[:, [own[0] for own in states]]).clip(0) ** 8
-    shares = np.maximum(np.abs(shares) + 0.01 * shares, follows) * _is_used(steps.actions)[:, None]
+    shares = (
+        np.maximum(has_speeds * (np.abs(shares) + 0.01 * shares), follows)
+        * _is_used(steps.actions)[:, None]
+    )
     motors, chosen = linear_sum_assignment(shares, maximize=True)
-    clear = shares[motors, chosen] > (0.1 if has_speeds else 0.7)
+    clear = shares[motors, chosen] > (0.1 if has_speeds else 0.4)
     if not clear.any():
         return Joints()
     motors, sensors = motors[clear], free[np.array(states)[chosen[clear]]]

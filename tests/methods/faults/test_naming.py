@@ -8,9 +8,9 @@ from scipy.optimize import least_squares
 
 from tail_dist.envs.distortions import truth
 from tail_dist.faults import Hypothesis
-from tail_dist.faults.imu_mounting import ImuMounting
 from tail_dist.faults.joint_order import usual_orders
 from tail_dist.faults.physics import Physics
+from tail_dist.faults.units import Unit
 from tail_dist.maps import Echo
 from tail_dist.methods.agreement import aligned, drove
 from tail_dist.methods.identify.objective import Objective
@@ -90,13 +90,13 @@ def test_what_has_no_inverse_is_named_and_no_sensor_is_blamed(source, own_run, s
 
 
 def test_the_solver_ends_where_scipy_does(source, own_run):
-    structure, run = source.structure, own_run({"kind": "imu", "axis": "y", "degrees": 15})
+    structure, run = source.structure, own_run({"kind": "scale", "factor": 3.3, "channels": ["q"]})
     start = Hypothesis() + Physics(structure)
     objective = Objective(structure, structure.observations, source.simulator, [run], start)
-    guess = ImuMounting(structure, (3.0, -8.0, 0.0), ("gyro", "gravity"))
+    guess = Unit(structure, ("joint positions",), 2.0)
     solution = solve(objective, start + guess, [guess], 20)
-    (fitted,) = solution.hypothesis.of_kind(ImuMounting)
-    assert solution.has_converged
+    (fitted,) = solution.hypothesis.of_kind(Unit)
+    assert solution.has_converged and fitted.factor == pytest.approx(3.3, rel=0.1)
 
     def expected(numbers):
         return objective.predictions([start + guess.with_numbers(numbers)], STEPS, 1)[0]

@@ -122,7 +122,7 @@ def test_a_network_colours_grey_frames_for_another_goal_too():
 )
 def test_a_camera_that_loses_what_the_policy_needs_is_not_restored(monkeypatch, spec):
     monkeypatch.setattr(retouching, "UPDATES", 100)
-    monkeypatch.setattr(auto, "MOST_ROUNDS", 1)
+    monkeypatch.setattr(auto, "MOST_ROUNDS", 2)
     outcome, _, scored = adapted([spec])
     assert outcome.verdict in ("partial", "failed") and scored().recovery < 0.9
     assert "loses something that the policy needs" in outcome.reasons[0]
