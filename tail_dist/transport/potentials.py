@@ -51,6 +51,8 @@ class _Stack(nn.Module):
         self.bias = nn.Parameter(layer.bias.detach().repeat(copies, 1, 1))
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        if len(self.weight) == 1:  # The batched product rounds differently, and runs diverge.
+            return nn.functional.linear(inputs[0], self.weight[0], self.bias[0, 0])[None]
         return torch.baddbmm(self.bias, inputs, self.weight.mT)
 
 
