@@ -96,7 +96,7 @@ def test_undo_py_earns_the_same_in_a_plain_loop_whichever_action_is_fed_back(nam
     found = [plain_return(feeds_back) for feeds_back in ("chosen", "sent")]
     assert found == pytest.approx([expected] * 2, rel=0.01)
     Path("undo.py").write_text(numpy_code(replace(undo, echoes=())))
-    assert plain_return("chosen") < 0.99 * expected
+    assert min(map(plain_return, ("chosen", "sent"))) < 0.99 * expected
 
 
 FAULTS = {

@@ -8,7 +8,9 @@ import numpy as np
 
 from tail_dist.episodes import Episode
 from tail_dist.faults import Hypothesis, Structure
+from tail_dist.faults.physics import GAP, MOST_LAG, Physics
 from tail_dist.maps import RunningMap, UndoMap
+from tail_dist.methods.identify.diagnosis import TIGHT
 from tail_dist.methods.identify.objective import Objective
 from tail_dist.methods.source.knowledge import Source
 from tail_dist.policies.protocol import Policy
@@ -108,9 +110,15 @@ def failure_distance(source: Source, hypothesis: Hypothesis, run: Episode) -> fl
 
 
 def stand_ins(source: Source, objective: Objective) -> list[Episode]:
-    """The policy behind a sound driver, with the target's noise and its physics within the gap."""
+    """The policy behind a sound driver, with the target's noise and a reality gap.
+
+    A gap that shows in the steps has parts that no replay imitates, such as friction. Then the
+    weakest motors of the gap stand in for it, and otherwise those that were fitted.
+    """
     structure, found, rng = source.structure, objective.hypothesis, np.random.default_rng(0)
     gap = Hypothesis(tuple(fault for fault in found if fault not in found.named))
+    if structure.joints.are_servos and objective.mean_misfit(found) > TIGHT:
+        gap += Physics(structure, GAP[0], MOST_LAG / 2)
     noise, bare = objective.sensor_noise(found), source.undo_map(source.identity)
     faulty = Faulty(source.problem.policies[0], structure, gap, bare, 2, noise)
     episodes = faulty.run(source, EPISODES, source.problem.horizon, rng)

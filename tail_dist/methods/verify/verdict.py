@@ -27,7 +27,7 @@ from tail_dist.methods.verify.checks import CHECKS, TOLERATED_GAP, Leeway
 
 PARTLY = 0.6
 """The gap under which a repair counts as partial."""
-MOST_EXCUSED = 0.3
+MOST_EXCUSED = 0.2
 ABANDONED = "The best map found did no better than none, so the map handed back changes nothing."
 PHYSICS = Change(
     "physics",
@@ -60,8 +60,7 @@ class Judge:
         seen = [mapped(own, undo) for own in trial]
         gap, reasons = self.behaviour(seen, review.is_tight)
         if reasons and gap < PARTLY and review.stand_ins is not None and not review.advice:
-            own = review.stand_ins()
-            if not any(map(self.yardsticks[0].is_fall, own)):
+            if own := [each for each in review.stand_ins() if not self.yardsticks[0].is_fall(each)]:
                 excused = min(self.behaviour([own], False)[0], MOST_EXCUSED)
                 gap, reasons = self.behaviour(seen, review.is_tight, excused)
         if reasons:

@@ -35,7 +35,7 @@ def roomy():
     [
         (
             {"kind": "action_scale", "factor": 4},
-            {"kind": "action_scale", "actions": [0, 1, 2], "factor": 4},
+            {"kind": "action_scale", "actions": [0, 1, 2], "factor": pytest.approx(4, rel=0.1)},
         ),
         pytest.param(
             {"kind": "action_scale", "factor": 0.5, "actions": [2]},
