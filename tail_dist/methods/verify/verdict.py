@@ -60,9 +60,9 @@ class Judge:
         seen = [mapped(own, undo) for own in trial]
         gap, reasons = self.behaviour(seen, review.is_tight)
         if reasons and gap < PARTLY and review.stand_ins is not None and not review.advice:
-            if own := [each for each in review.stand_ins() if not self.yardsticks[0].is_fall(each)]:
-                excused = min(self.behaviour([own], False)[0], MOST_EXCUSED)
-                gap, reasons = self.behaviour(seen, review.is_tight, excused)
+            own = [each for each in review.stand_ins() if not self.yardsticks[0].is_fall(each)]
+            excused = min(self.behaviour([own], False)[0], MOST_EXCUSED) if own else 0
+            gap, reasons = self.behaviour(seen, review.is_tight, excused)
         if reasons:
             reasons += review.advice
         if reasons and review.is_sound and gap > TOLERATED_GAP:
