@@ -70,9 +70,9 @@ class ImuMounting(Linear):
     def price(self) -> float:
         if np.linalg.norm(self.degrees) < LEAST_DEGREES:
             return np.inf
-        fitted = 0 if self._is_square else NUMBER * np.count_nonzero(self.degrees)
+        fitted = 0.0 if self._is_square else NUMBER * int(np.count_nonzero(self.degrees))
         # A sensor is knocked a little askew, or else mounted square.
-        fitted += 3 * UNFAMILIAR * (not self._is_square and np.linalg.norm(self.degrees) > 50)
+        fitted += 3 * UNFAMILIAR * bool(not self._is_square and np.linalg.norm(self.degrees) > 50)
         return ANY_FAULT + fitted + (len(self.vectors) < len(self.structure.vectors))
 
     @property

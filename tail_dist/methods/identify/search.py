@@ -9,7 +9,7 @@ from tail_dist.faults import FAULTS, Fault, Hypothesis, Stage
 from tail_dist.faults.physics import Physics
 from tail_dist.maps import ActionMap, UndoMap
 from tail_dist.methods.identify.diagnosis import SHARP, Diagnosis
-from tail_dist.methods.identify.objective import MOST_WINDOWS, Objective
+from tail_dist.methods.identify.objective import EXPLAINED, MOST_WINDOWS, Objective
 from tail_dist.methods.identify.solver import STEPS, solve
 from tail_dist.methods.source.knowledge import Source
 from tail_dist.methods.source.simulators import Simulator
@@ -64,9 +64,7 @@ def diagnose(
     is_wired = any(fault.is_catch_all for fault in known)
     wired = _search(start(known if is_wired else healthy), catch_alls)
     changed = [len(fault.witnesses) for fault in wired.hypothesis if fault.is_catch_all]
-    is_wholesale = (
-        wired.objective.misfit.max() < SHARP and sum(changed) > WHOLESALE * structure.size
-    )
+    is_wholesale = wired.misfit < SHARP and sum(changed) > WHOLESALE * structure.size
     inner = Hypothesis(tuple(fault for fault in known if not fault.is_catch_all))
     found = _search(start(inner), named, may_act=not is_wholesale)
     if found.hypothesis.named and not is_wholesale:
@@ -125,6 +123,8 @@ def _search(objective: Objective, kinds: Sequence[type[Fault]], may_act: bool = 
             if loss < bar + objective.margin / 4
         ]
         tried = _best(objective, tried, len(tried))
+        if not may_act and not any(objective.mean_misfit(each) < 2 * EXPLAINED for each in tried):
+            return Diagnosis(objective, [])
         hopeful = [
             each
             for each in tried[:FINALISTS]
@@ -179,6 +179,8 @@ def _polished(objective: Objective, hypothesis: Hypothesis) -> Hypothesis:
     """With all its numbers fitted together, and then as simple as fits."""
     # The gap that was fitted before may have been standing in for a fault.
     start = _best(objective, [hypothesis, _with_usual_physics(objective, hypothesis)], 1)[0]
+    if any(fault.is_catch_all for fault in start) and objective.mean_misfit(start) < SHARP / 2:
+        return start
     solved = solve(objective, start, start.faults, 3).hypothesis
     best = _best(
         objective, [_simplified(objective, each, each.faults) for each in (start, solved)], 1
@@ -221,6 +223,9 @@ def _pruned(objective: Objective, hypothesis: Hypothesis) -> Hypothesis:
 
 
 def _support(objective: Objective, fault: Fault, hypothesis: Hypothesis) -> float:
+    # No reality gap stands in for a catch-all that explains that much, and asking costs replays.
+    if fault.is_catch_all and objective.mean_misfit(hypothesis - fault) > 2 * EXPLAINED:
+        return objective.support(fault, hypothesis, hypothesis - fault)
     return objective.support(fault, hypothesis, _without(objective, fault, hypothesis))
 
 

@@ -60,8 +60,8 @@ class Judge:
         seen = [mapped(own, undo) for own in trial]
         gap, reasons = self.behaviour(seen, review.is_tight)
         if reasons and gap < PARTLY and review.stand_ins is not None and not review.advice:
-            own = [each for each in review.stand_ins() if not self.yardsticks[0].is_fall(each)]
-            excused = min(self.behaviour([own], False)[0], MOST_EXCUSED) if own else 0
+            sound = [each for each in review.stand_ins() if not self.yardsticks[0].is_fall(each)]
+            excused = min(self.behaviour([sound], False)[0], MOST_EXCUSED) if sound else 0
             gap, reasons = self.behaviour(seen, review.is_tight, excused)
         if reasons:
             reasons += review.advice
