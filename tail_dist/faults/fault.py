@@ -144,6 +144,11 @@ class Fault:
         return self.needs_estimator or self.stage in (Stage.BUS, Stage.ESTIMATOR)
 
     @property
+    def is_one_of_many(self) -> bool:
+        """Whether its search cannot have seen every rival, so that only a trial can settle it."""
+        return False
+
+    @property
     def foresight(self) -> int:
         """How many steps ahead an estimator must look."""
         return 0

@@ -85,6 +85,10 @@ class JointOrder(Linear):
         usual = usual_orders(count)
         return ANY_FAULT + (min(arbitrary, log(len(usual))) if self.order in usual else arbitrary)
 
+    @property
+    def is_one_of_many(self) -> bool:
+        return len(self._moved) > 4 and self.order not in usual_orders(len(self.order))
+
     def describe(self, clues: Clues) -> Iterator[Change]:
         structure, name, moved = self.structure, self.structure.joint_name, self._moved
         heading = usual_orders(len(self.order)).get(self.order, "in another order")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tail_dist.faults.fault import Clues, Fault, Hypothesis, Stage, earlier
-from tail_dist.faults.late_sensors import MOST_STEPS, LateSensors
+from tail_dist.faults.late_sensors import MOST_STEPS, LateSensors, delay_price
 from tail_dist.maps.explain import Change
 from tail_dist.rollout.requests import Script
 
@@ -26,6 +26,10 @@ class LateActions(Fault):
     def drive(self, script: Script) -> Script:
         idle = script.actions[0] if self.structure.actions.is_discrete else 0
         return Script(earlier(script.actions, self.steps, idle))
+
+    @property
+    def price(self) -> float:
+        return delay_price(self.steps)
 
     @property
     def foresight(self) -> int:

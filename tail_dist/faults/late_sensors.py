@@ -50,12 +50,17 @@ class LateSensors(Fault):
 
     @property
     def price(self) -> float:
-        return ANY_FAULT + 3 * (len(self.channels) < len(self.structure.sensed))
+        return delay_price(self.steps) + 3 * (len(self.channels) < len(self.structure.sensed))
 
     def describe(self, clues: Clues) -> Iterator[Change]:
         subject = "Observations" if self.group == "all" else f"The readings of {self.group}"
         text = f"{subject} arrive with a delay of {self.steps} step{'s' * (self.steps > 1)}."
         yield Change("delay", text, self.channels, {"steps": self.steps, "side": "sensors"})
+
+
+def delay_price(steps: int) -> float:
+    """A healthy target lags by part of a step, which one whole step may happen to fit better."""
+    return ANY_FAULT * (4 if steps == 1 else 1)
 
 
 def _are_echoes_late(clues: Clues, steps: int) -> bool:

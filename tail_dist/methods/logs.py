@@ -48,7 +48,7 @@ def from_log(trials: Trials) -> Outcome:
     else:
         assert diagnosis is not None
         assessment = _assess_named(judge, diagnosis, log)
-        is_guess = bool(diagnosis.rivals) or not (diagnosis.is_explained and diagnosis.is_credible)
+        is_guess = not diagnosis.is_established
         length, amplitude = trials.settings.length, trials.settings.amplitude
         probes = choose_probes(source, diagnosis, length, amplitude, trials.rng)[: 2 * PROBES]
     source.problem.reporter.metrics(assessment.metrics, assessment.undo)
@@ -145,7 +145,7 @@ def _assess_named(judge: Judge, diagnosis: Diagnosis, log: Sequence[Episode]) ->
             f"This is a guess, so do not deploy it. The log fits these as well:{rivals}\n"
             "Play the probe file, and adapt again with that log too."
         )
-    elif hypothesis.named and not (diagnosis.is_explained and diagnosis.is_credible):
+    elif hypothesis.named and not diagnosis.is_established:
         doubts.append("This is a guess, so do not deploy it. Play the probe file, and adapt again.")
     elif hypothesis.named:
         doubts.append(f"The cause is established, and its repair awaits a trial: {CONFIRM}.")

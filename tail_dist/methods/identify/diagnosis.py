@@ -66,6 +66,12 @@ class Diagnosis:
         return self.misfit < min(2 * EXPLAINED, self.objective.mean_misfit(Hypothesis()) / 2)
 
     @property
+    def is_established(self) -> bool:
+        """Whether it is more than a guess, even with no trial."""
+        is_open = self.rivals or any(fault.is_one_of_many for fault in self.hypothesis)
+        return self.is_explained and self.is_credible and not is_open
+
+    @property
     def is_final(self) -> bool:
         """Whether a failure that remains is no map's to mend."""
         is_named = bool(self.hypothesis.named) and self.hypothesis.is_exact

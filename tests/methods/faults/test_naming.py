@@ -59,6 +59,7 @@ def test_one_run_gives_the_cause_and_its_exact_inverse(source, own_run, spec, ki
     run = own_run(spec)
     diagnosis, changes = named(source, run)
     assert [change["kind"] for change in changes] == [kind]
+    assert not (diagnosis.is_established and "seed" in spec), "a random order is a guess"
     found, true = inverse_of(source, diagnosis.hypothesis), truth(pup(spec)).undo
     sensed = source.structure.sensed
     ours, theirs = (undo.transform(run.observations)[:, sensed] for undo in (found, true))
