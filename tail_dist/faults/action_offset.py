@@ -6,7 +6,15 @@ from typing import Self
 
 import numpy as np
 
-from tail_dist.faults.fault import ANY_FAULT, NUMBER, Clues, Hypothesis, Linear, Stage, as_tuple
+from tail_dist.faults.fault import (
+    ANY_FAULT,
+    NUMBER,
+    Clues,
+    Hypothesis,
+    Linear,
+    Stage,
+    as_tuple,
+)
 from tail_dist.faults.joint_zero import pose_behind
 from tail_dist.maps import ActionMap
 from tail_dist.maps.explain import Change
@@ -39,6 +47,10 @@ class ActionOffset(Linear):
         # No offset starts at 0 exactly, which would keep it there.
         start = cls(structure, as_tuple(offsets + 1e-9))
         yield known + start
+        # A force shows no offset directly, so try some, also in place of a scale that mimics one.
+        for nudge in [] if joints.are_servos else np.diag(structure.action_deviation / 2):
+            for moved in (offsets + nudge, offsets - nudge):
+                yield known.inside(Stage.SCALE) + cls(structure, as_tuple(moved + 1e-9))
         yield from (known + each for each in start._from_pose(known.inside(cls.stage)))
 
     def motors(self) -> ActionMap:
@@ -55,7 +67,14 @@ class ActionOffset(Linear):
             LEAST_FOR_SERVOS if self.structure.joints.are_servos else LEAST
         ):
             return np.inf
-        return ANY_FAULT + NUMBER * (0 if self.is_pose else np.count_nonzero(self.offsets))
+        if self.is_pose:
+            return ANY_FAULT
+        # A near miss of the default pose is the pose, and a replay's luck.
+        for posed in self._from_pose(Hypothesis()):
+            miss = np.linalg.norm(np.subtract(self.offsets, posed.offsets))
+            if miss < 0.25 * np.linalg.norm(posed.offsets):
+                return np.inf
+        return ANY_FAULT + NUMBER * int(np.count_nonzero(self.offsets))
 
     @property
     def numbers(self) -> np.ndarray:

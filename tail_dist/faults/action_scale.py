@@ -64,13 +64,14 @@ class ActionScale(Linear):
     def with_numbers(self, numbers: np.ndarray) -> Self:
         return replace(self, factor=float(np.sign(self.factor) * np.exp(0.07 * numbers[0])))
 
+    @property
+    def absorbs_gap(self) -> bool:
+        is_all = len(self.actions) == self.structure.actions.size
+        return is_all and not self.structure.joints.are_servos
+
     def simpler(self, inner: Hypothesis) -> Iterator[Self]:
-        # For forces, the gap's strength is a scale of all actions too, so the two are one number.
-        is_same = (
-            len(self.actions) == self.structure.actions.size
-            and not self.structure.joints.are_servos
-        )
-        whole = self.factor * np.prod([each.strength for each in inner.of_kind(Physics) if is_same])
+        strengths = [each.strength for each in inner.of_kind(Physics) if self.absorbs_gap]
+        whole = self.factor * np.prod(strengths)
         return (replace(self, factor=factor) for factor in (whole, *familiar_factors(whole)))
 
     def describe(self, clues: Clues) -> Iterator[Change]:

@@ -144,6 +144,11 @@ class Fault:
         return self.needs_estimator or self.stage in (Stage.BUS, Stage.ESTIMATOR)
 
     @property
+    def absorbs_gap(self) -> bool:
+        """Whether its number and the gap's strength are one, so that it must carry both."""
+        return False
+
+    @property
     def is_one_of_many(self) -> bool:
         """Whether its search cannot have seen every rival, so that only a trial can settle it."""
         return False

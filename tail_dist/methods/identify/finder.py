@@ -6,6 +6,7 @@ import numpy as np
 
 from tail_dist.episodes import Episode
 from tail_dist.faults import Hypothesis
+from tail_dist.faults.fault import UNFAMILIAR
 from tail_dist.methods.identify.diagnosis import Diagnosis
 from tail_dist.methods.identify.probes import choose_probes
 from tail_dist.methods.identify.repair import repair_of
@@ -52,7 +53,15 @@ class FaultFinder:
         if (diagnosis := self.diagnosis) is None or not diagnosis.is_credible:
             return None
         found = diagnosis.hypothesis
-        if not any(found.is_repaired_as(each) for each in self.tried):
+        # A trial may show the round value that a failing run only came near.
+        is_rounder = (
+            found.repaired
+            and found.is_exact
+            and found.price < self.tried[-1].price - UNFAMILIAR / 2
+        )
+        is_rounder = is_rounder and found.repaired not in [each.repaired for each in self.tried]
+        has_room = trials.left >= trials.judge.episode_steps
+        if (is_rounder and has_room) or not any(found.is_repaired_as(each) for each in self.tried):
             return self._proposal(trials, found)
         if last is None or last.is_good or not last.trial:
             return None

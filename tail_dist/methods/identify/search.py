@@ -197,10 +197,13 @@ def _simplified(
             hypothesis + simpler for simpler in fault.simpler(hypothesis.inside(fault.stage))
         ]
         # The gap's strength may have taken up what a round factor would explain.
-        options = [*(_with_usual_physics(objective, each) for each in options), *options]
+        options = [
+            *(_with_usual_physics(objective, each) for each in options),
+            *options * (not fault.absorbs_gap),
+        ]
         for simplest in _best(objective, options, 1):
             # A tie goes to the simpler, and other actions bring another replay's luck.
-            slack = 1 + fault.acts * objective.margin / 4
+            slack = np.inf if fault.absorbs_gap else 1 + fault.acts * objective.margin / 4
             if objective([simplest]) <= objective([hypothesis]) + slack:
                 hypothesis = simplest
     return hypothesis

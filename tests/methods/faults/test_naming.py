@@ -47,7 +47,6 @@ def test_the_structure_is_that_of_the_robots_description(source):
     ("spec", "kind"),
     [
         ({"kind": "joint_order", "order": "breadth_first"}, "reorder"),
-        pytest.param({"kind": "joint_order", "seed": 1, "pose": "stays"}, "reorder", marks=slow),
         ({"kind": "imu", "axis": "x", "degrees": 180}, "rotation"),
         ({"kind": "flip_joint", "joint": "front_left_knee"}, "sign"),
         ({"kind": "action_scale", "factor": 2}, "action_scale"),
@@ -59,12 +58,18 @@ def test_one_run_gives_the_cause_and_its_exact_inverse(source, own_run, spec, ki
     run = own_run(spec)
     diagnosis, changes = named(source, run)
     assert [change["kind"] for change in changes] == [kind]
-    assert not (diagnosis.is_established and "seed" in spec), "a random order is a guess"
     found, true = inverse_of(source, diagnosis.hypothesis), truth(pup(spec)).undo
     sensed = source.structure.sensed
     ours, theirs = (undo.transform(run.observations)[:, sensed] for undo in (found, true))
     np.testing.assert_allclose(ours, theirs, atol=1e-4)
     np.testing.assert_allclose(found.action(run.actions), true.action(run.actions), atol=1e-4)
+
+
+@slow
+def test_an_unusual_order_from_one_run_is_only_a_guess(source, own_run):
+    diagnosis, changes = named(source, own_run({"kind": "joint_order", "seed": 1, "pose": "stays"}))
+    assert [change["kind"] for change in changes] == ["reorder"]
+    assert not diagnosis.is_established
 
 
 def test_a_reality_gap_is_no_fault(source, own_run):

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import gymnasium as gym
@@ -23,6 +24,15 @@ def hopper(policies_dir):
     return Bench.of(TASKS["Hopper"], policies_dir, None)
 
 
+@pytest.fixture(scope="module")
+def roomy_hopper(hopper):
+    return Bench(roomy, partial(acted, hopper.policy), 3, None)
+
+
+def acted(policy, observations):
+    return policy.act(observations)[0]
+
+
 def roomy():
     """With room in the declared range for what a repair must send."""
     env = gym.make("Hopper-v5")
@@ -35,7 +45,7 @@ def roomy():
     [
         (
             {"kind": "action_scale", "factor": 4},
-            {"kind": "action_scale", "actions": [0, 1, 2], "factor": pytest.approx(4, rel=0.1)},
+            {"kind": "action_scale", "actions": [0, 1, 2], "factor": 4},
         ),
         pytest.param(
             {"kind": "action_scale", "factor": 0.5, "actions": [2]},
@@ -64,7 +74,9 @@ def roomy():
         ),
     ],
 )
-def test_it_is_named_and_repaired(hopper, spec, expected):
+def test_it_is_named_and_repaired(roomy_hopper, spec, expected):
+    hopper = roomy_hopper
+
     def target():
         return distort(roomy(), [spec])
 
