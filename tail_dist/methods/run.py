@@ -19,13 +19,12 @@ def run_method(problem: Problem, settings: MethodSettings) -> Outcome:
     if settings.method == "auto":
         return run_auto(source, settings.auto)
 
-    from tail_dist.methods.learned.estimate import Estimate
     from tail_dist.methods.tail import run_adversarial, run_tail
 
     judge, rng = judge_for(source), np.random.default_rng([problem.seed, 1])
-    reviewer, budget = map_finder(judge, rng).reviewer, problem.target.steps_left()
+    finder, budget = map_finder(judge, rng), problem.target.steps_left()
     judge.yardsticks  # noqa: B018
-    reviewer.prepare()
+    finder.prepare()
     held_back = min(
         min(budget, problem.first_cap) // 4, 4 * problem.horizon * max(1, len(problem.policies))
     )
@@ -33,14 +32,13 @@ def run_method(problem: Problem, settings: MethodSettings) -> Outcome:
         undo, learned = run_tail(problem, settings.tail, budget - held_back)
     else:
         undo, learned = run_adversarial(problem, settings.adversarial, budget - held_back)
-    estimate = Estimate(undo.transform, strain=np.inf)
     if log := [episode for episode in problem.target.recorded if episode.steps]:
-        assessment = assess_learned(judge, undo, reviewer.review(estimate, log, None), log)
+        assessment = assess_learned(judge, undo, finder.review_map(undo, log), log)
         return replace(judge.outcome(assessment, log), learned_policy=learned)
 
     trials = Trials(judge, learned, rng)
     trial = trials.drive(Proposal(undo), held_back)
-    review = reviewer.review(estimate, flat(trial), None) if flat(trial) else Review()
+    review = finder.review_map(undo, flat(trial)) if flat(trial) else Review()
     assessment = judge.assess(undo, trial, review)
     problem.reporter.metrics({"behaviour_gap": assessment.gap}, undo)
     errors = assessment.review.prediction_errors

@@ -13,6 +13,7 @@ from tail_dist.methods.source.knowledge import Source
 from tail_dist.methods.verify.verdict import Judge
 
 if TYPE_CHECKING:
+    from tail_dist.methods.frames.finder import CameraFinder
     from tail_dist.methods.learned.finder import MapFinder
 
 
@@ -39,14 +40,13 @@ def judge_for(source: Source) -> Judge:
     return FrameJudge(source)
 
 
-def map_finder(judge: Judge, rng: np.random.Generator) -> "MapFinder":
-    from tail_dist.methods.frames.identifier import FrameIdentifier
-    from tail_dist.methods.frames.judge import FrameReviewer
-    from tail_dist.methods.frames.source import FrameSource
+def map_finder(judge: Judge, rng: np.random.Generator) -> "MapFinder | CameraFinder":
+    if judge.source.domain.observations.has_image:
+        from tail_dist.methods.frames.finder import CameraFinder
+
+        return CameraFinder(judge, rng)
     from tail_dist.methods.learned.finder import MapFinder
     from tail_dist.methods.learned.identifier import Identifier
     from tail_dist.methods.learned.review import Reviewer
 
-    if isinstance(judge.source, FrameSource):
-        return MapFinder(FrameIdentifier(judge.source, rng), FrameReviewer(judge))
     return MapFinder(Identifier(judge.source, rng), Reviewer(judge))

@@ -17,7 +17,6 @@ from tail_dist.methods.frames.rehearsal import RoundTrip, changed_actions
 from tail_dist.methods.frames.retouching import retouched
 from tail_dist.methods.frames.search import ROUNDING, Search, covering
 from tail_dist.methods.frames.source import FrameSource
-from tail_dist.methods.learned.estimate import Estimate
 
 HARMLESS = 0.01
 """The share of changed actions under which a map needs no network."""
@@ -30,7 +29,9 @@ MOST_SEARCHES = 2
 
 
 @dataclass(frozen=True, eq=False)
-class FrameEstimate(Estimate):
+class FrameEstimate:
+    transform: FrameMap
+    strain: float = np.inf
     rival_cameras: tuple[Camera, ...] = ()
     """Those that explain the frames and the steps as well as the map's own."""
 
@@ -44,12 +45,7 @@ class FrameIdentifier:
         self._map: FrameMap | None = None
         self._searches = 0
 
-    def paired(self, episodes: Sequence[Episode]) -> None:
-        """Frames are never paired by replaying their actions: tiles match them already."""
-
-    def estimate(
-        self, episodes: Sequence[Episode], *, afresh: bool = False, may_bend: bool = False
-    ) -> Estimate:
+    def estimate(self, episodes: Sequence[Episode], afresh: bool = False) -> FrameEstimate:
         """`afresh` repeats the search, as do frames that the camera no longer explains."""
         source = self.source
         source.problem.reporter.phase("Fitting the camera")

@@ -14,16 +14,15 @@ from tail_dist.methods.frames.identifier import FrameEstimate
 from tail_dist.methods.frames.palette import missing_colour
 from tail_dist.methods.frames.rehearsal import RoundTrip, changed_actions, rehearsed
 from tail_dist.methods.frames.source import FrameSource
-from tail_dist.methods.learned.estimate import Estimate
-from tail_dist.methods.learned.review import Reviewer
 from tail_dist.methods.tail.frames import FrameScaling
-from tail_dist.methods.verify.assessment import UNEXPLAINED, Assessment, Review, Trial
+from tail_dist.methods.verify.assessment import PREDICTION, UNEXPLAINED, Assessment, Review, Trial
 from tail_dist.methods.verify.behaviour import Yardstick
 from tail_dist.methods.verify.verdict import Judge
 
 TOLERATED_CHANGE = 0.05
 """The share of its actions that a policy may change behind the camera and the map."""
 CHANGED = "actions changed"
+TIGHT, TOLERATED_DRIFT, TOLERATED_ERROR = 0.06, 0.15, 0.3
 
 
 class FrameYardstick(Yardstick):
@@ -75,17 +74,28 @@ class FrameJudge(Judge):
         return is_cause or super().is_better(assessment, replace(other, trial=[]))
 
 
-class FrameReviewer(Reviewer):
-    source: FrameSource
-
+class FrameReviewer:
     def __init__(self, judge: Judge) -> None:
-        super().__init__(judge)
+        assert isinstance(judge.source, FrameSource)
+        self.judge, self.source = judge, judge.source
         self._losses: dict[FrameMap, _Loss] = {}
 
-    def prepare(self) -> None:
-        self.source.own_errors  # noqa: B018
+    def explains(self, estimate: FrameEstimate, episodes: Sequence[Episode]) -> bool:
+        return self.source.strain(estimate.transform, episodes) <= TOLERATED_ERROR
 
-    def errors(self, estimate: Estimate, episodes: Sequence[Episode]) -> dict[str, float]:
+    def review(
+        self, estimate: FrameEstimate, episodes: Sequence[Episode], drift: float | None
+    ) -> Review:
+        errors, objections = self.errors(estimate, episodes), []
+        if errors["after"] - errors["source"] > TOLERATED_ERROR:
+            objections.append(UNEXPLAINED)
+        elif drift is not None and drift > TOLERATED_DRIFT:
+            objections.append("The last episodes still changed the map. Give it more target steps.")
+        is_tight = drift is not None and max(drift, estimate.strain) < TIGHT
+        review = Review(objections=objections, evidence={PREDICTION: errors}, is_tight=is_tight)
+        return self.completed(review, estimate, episodes)
+
+    def errors(self, estimate: FrameEstimate, episodes: Sequence[Episode]) -> dict[str, float]:
         """The share of the frames, or of the steps, that is like nothing in the source."""
         own = max(self.source.own_errors)
         return {"source": own} | {
@@ -94,10 +104,11 @@ class FrameReviewer(Reviewer):
             if isinstance(transform, FrameMap)
         }
 
-    def completed(self, review: Review, estimate: Estimate, episodes: Sequence[Episode]) -> Review:
+    def completed(
+        self, review: Review, estimate: FrameEstimate, episodes: Sequence[Episode]
+    ) -> Review:
         """With what the camera loses, and the other cameras that it may be."""
         transform = estimate.transform
-        assert isinstance(transform, FrameMap)
         if transform not in self._losses:
             self._losses[transform] = self._loss(transform)
         loss = self._losses[transform]
@@ -132,8 +143,8 @@ class FrameReviewer(Reviewer):
         )
         return _Loss(changed, gap, (reason,))
 
-    def _rivalry(self, estimate: Estimate, transform: FrameMap) -> list[str]:
-        for rival in estimate.rival_cameras if isinstance(estimate, FrameEstimate) else ():
+    def _rivalry(self, estimate: FrameEstimate, transform: FrameMap) -> list[str]:
+        for rival in estimate.rival_cameras:
             if changed_actions(self.source, RoundTrip(transform, rival)) > 2 * TOLERATED_CHANGE:
                 return [
                     f'The steps fit "{camera_name(rival)}" as well as '

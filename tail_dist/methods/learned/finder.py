@@ -7,7 +7,6 @@ import numpy as np
 
 from tail_dist.episodes import Episode
 from tail_dist.maps import AffineMap, UndoMap
-from tail_dist.methods.frames.identifier import FrameIdentifier
 from tail_dist.methods.learned.estimate import Estimate
 from tail_dist.methods.learned.identifier import Identifier
 from tail_dist.methods.learned.review import TIGHT, Reviewer
@@ -22,7 +21,7 @@ FITFUL = 0.15
 
 
 class MapFinder:
-    def __init__(self, identifier: Identifier | FrameIdentifier, reviewer: Reviewer) -> None:
+    def __init__(self, identifier: Identifier, reviewer: Reviewer) -> None:
         self.identifier, self.reviewer, self.source = identifier, reviewer, reviewer.source
         self._estimate: Estimate | None = None
         self._gaps: list[float] = []
@@ -31,11 +30,14 @@ class MapFinder:
 
     @property
     def probe_steps(self) -> int:
-        layout = self.source.domain.observations
-        return 500 if layout.has_image else max(500, 30 * min(layout.size, 100))
+        return max(500, 30 * min(self.source.domain.observations.size, 100))
 
     def prepare(self) -> None:
         self.reviewer.prepare()
+
+    def review_map(self, undo: UndoMap, episodes: Sequence[Episode]) -> Review:
+        """Of a map that another method found."""
+        return self.reviewer.review(Estimate(undo.transform, strain=np.inf), episodes, None)
 
     def review(self, trials: Trials, fresh: Sequence[Episode]) -> Review:
         """Of the map last put forward, or of none. A fit to the fresh steps should not move it."""
@@ -57,8 +59,7 @@ class MapFinder:
         if is_settled:
             tried = replace(refit, transform=tried.transform)
         self._estimate = tried if is_settled else refit
-        fitful = 0 if self.source.domain.observations.has_image else FITFUL
-        return self.reviewer.review(tried, fresh, _overall(drifts, fitful))
+        return self.reviewer.review(tried, fresh, _overall(drifts, FITFUL))
 
     def propose(self, trials: Trials, last: Assessment | None) -> Proposal | None:
         if self._estimate is None or last is None:

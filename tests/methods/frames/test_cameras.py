@@ -18,10 +18,10 @@ from tail_dist.maps.explain import explain
 from tail_dist.methods import auto
 from tail_dist.methods.frames import rehearsal, retouching, source
 from tail_dist.methods.frames.footage import Footage
+from tail_dist.methods.frames.identifier import FrameEstimate
 from tail_dist.methods.frames.judge import FrameJudge, FrameReviewer
 from tail_dist.methods.frames.occlusion import covered_pixels
 from tail_dist.methods.frames.source import FrameSource
-from tail_dist.methods.learned.estimate import Estimate
 from tail_dist.methods.problem import Problem
 from tail_dist.methods.run import run_method
 from tail_dist.methods.senses import source_of
@@ -174,7 +174,7 @@ def test_a_camera_that_sees_one_thing_twice_is_not_believed():
     """Goal and decoy are both green in the target. Every tile is one that the source has."""
     policies, domain = prepared(grid, seek)
     judge = FrameJudge(FrameSource(Problem(policies, domain, domain, 40), SourceSettings()))
-    own, estimate = judge.source.reference, Estimate(judge.source.nothing)
+    own, estimate = judge.source.reference, FrameEstimate(judge.source.nothing)
 
     def all_green(episode):
         pixels = episode.observations.reshape(episode.steps + 1, -1, 3).copy()
