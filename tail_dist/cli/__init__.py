@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that help is quick."""
 
+import gc
 import sys
 import warnings
 from typing import Annotated
@@ -58,6 +59,7 @@ def _options(
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # At the default, a fifth of the imports' time goes to the collector.
     if not sys.warnoptions:
         # Libraries' warnings mean nothing to the user. `python -W default` brings them back.
         warnings.simplefilter("ignore")

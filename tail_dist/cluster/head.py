@@ -23,7 +23,11 @@ def serve(folder: str, cpus: int) -> None:
     import ray
     from ray._private.node import Node
 
-    with mock.patch.multiple(Node, **dict.fromkeys(LEFT_OUT, mock.DEFAULT)):
+    with (
+        mock.patch.multiple(Node, **dict.fromkeys(LEFT_OUT, mock.DEFAULT)),
+        # As if the dashboard were not installed: the node's agent then starts none of its modules.
+        mock.patch("ray._private.utils.get_dashboard_dependency_error", ImportError),
+    ):
         ray.init(
             address="local",
             num_cpus=cpus,
@@ -31,6 +35,10 @@ def serve(folder: str, cpus: int) -> None:
             logging_level=logging.ERROR,
             log_to_driver=False,
             _temp_dir=folder,
+            _system_config={
+                "enable_metrics_collection": False,
+                "task_events_report_interval_ms": 0,
+            },
         )
     print(ray.get_runtime_context().gcs_address, flush=True)
     sys.stdin.read()

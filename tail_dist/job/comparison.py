@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
-from scipy import stats
+from scipy.special import stdtrit
 
 from tail_dist.episodes import ActionSpec, Episode
 
@@ -91,7 +91,7 @@ class Comparison:
         freedom = len(errors) + len(usual) - 2
         variance = (len(errors) * errors.var(axis=0) + len(usual) * usual.var(axis=0)) / freedom
         standard_error = np.sqrt(variance * (1 / len(errors) + 1 / len(usual)))
-        limit = stats.t.isf(FALSE_ALARMS / len(variance), freedom) * standard_error
+        limit = -stdtrit(freedom, FALSE_ALARMS / len(variance)) * standard_error
         excess = errors.mean(axis=0) - usual.mean(axis=0)
         return excess / np.maximum(limit, np.log(LEAST_ERROR_RATIO))
 

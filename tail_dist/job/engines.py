@@ -41,7 +41,6 @@ def local_engine(environments: Environments, settings: ClusterSettings) -> Itera
 
         def learn(method: Method, make_problem: Callable[[], Problem]) -> Outcome:
             problem = make_problem()
-            # This loads torch, whose threads can then be put back as they were.
             device = best_device(settings.learner_gpus, problem.reporter.phase)
             with threads_limited(learner_threads(settings)):
                 return method(replace(problem, device=device))

@@ -4,12 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from scipy import stats
+from scipy.special import stdtrit
 
 from tail_dist.config import Config
 from tail_dist.episodes import ActionSpec, Episode
 from tail_dist.errors import InputError
-from tail_dist.job.familiarity import FOREIGN, strangeness
 from tail_dist.policies.conventions import has_range
 from tail_dist.policies.network import NetworkPolicy, exploring
 from tail_dist.policies.protocol import Policy
@@ -162,7 +161,7 @@ def _random_range(declared: ActionSpec, episodes: list[Episode]) -> ActionSpec:
 
 def _sign(gains: np.ndarray, confidence: float = 0.99) -> int:
     """1 or -1 if the mean gain is clearly positive or negative, by Student's t. Else 0."""
-    margin = stats.t.ppf(confidence, len(gains) - 1) * stats.sem(gains)
+    margin = stdtrit(len(gains) - 1, confidence) * gains.std(ddof=1) / len(gains) ** 0.5
     return int(gains.mean() > margin) - int(gains.mean() < -margin)
 
 
@@ -225,6 +224,8 @@ def _was_normalized(policy: NetworkPolicy, *trials: _Trial) -> bool:
     """Whether the last observation that the network saw in training is foreign to the source."""
     if policy.last_inputs is None or trials[0].runner.observations.has_image:
         return False
+    from tail_dist.job.familiarity import FOREIGN, strangeness
+
     for count, limit in zip(EPISODES, (1, FOREIGN), strict=False):
         seen = [policy.inputs(one.observations) for each in trials for one in each.episodes(count)]
         if not np.ptp(np.concatenate(seen[::2]), axis=0).any():

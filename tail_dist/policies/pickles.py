@@ -2,6 +2,8 @@
 
 import io
 import pickle
+import zipfile
+from collections import OrderedDict
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -39,6 +41,12 @@ def read_pickle(content: bytes) -> Any:
     return _Unpickler(io.BytesIO(content)).load()
 
 
+def read_state_dict(content: bytes) -> dict[str, Any]:
+    """What `torch.save` wrote since torch 1.6, with arrays for its tensors of floats."""
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        return _StateUnpickler(archive).load()
+
+
 def full_name(kind: type) -> str:
     """The dotted name of a class, real or inert."""
     return f"{kind.__module__}.{kind.__name__}"
@@ -47,6 +55,30 @@ def full_name(kind: type) -> str:
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         return _READERS.get((module.partition(".")[0], name)) or _stand_in(module, name)
+
+
+class _StateUnpickler(_Unpickler):
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self._archive, self._folder = archive, archive.namelist()[0].partition("/")[0]
+        super().__init__(io.BytesIO(archive.read(f"{self._folder}/data.pkl")))
+
+    def find_class(self, module: str, name: str) -> Any:
+        known = {"OrderedDict": OrderedDict, "_rebuild_tensor_v2": _tensor}
+        return known.get(name) or _stand_in(module, name)
+
+    def persistent_load(self, saved: Any) -> np.ndarray | None:
+        _, kind, key, *_ = saved
+        dtype = _STORAGES.get(kind.__name__)
+        content = self._archive.read(f"{self._folder}/data/{key}")
+        return np.frombuffer(content, dtype) if dtype else None
+
+
+def _tensor(storage: np.ndarray | None, start: int, shape: Any, strides: Any, *_: Any) -> Any:
+    if storage is None:
+        return None
+    size = storage.itemsize
+    # Unlike as_strided, this refuses a view that leaves the storage.
+    return np.ndarray(shape, storage.dtype, storage, start * size, [n * size for n in strides])
 
 
 def _stand_in(module: str, name: str) -> type:
@@ -96,6 +128,7 @@ def _array_from_buffer(content: bytes, saved: _Dtype, shape: Any, order: Any, *a
     return values.reshape(shape, order=order)
 
 
+_STORAGES = {"HalfStorage": "<f2", "FloatStorage": "<f4", "DoubleStorage": "<f8"}
 _READERS: dict[tuple[str, str], Any] = {
     ("collections", "OrderedDict"): dict,
     ("collections", "defaultdict"): lambda *_factory: {},

@@ -17,7 +17,7 @@ from tail_dist.policies.blame import needs_extra
 from tail_dist.policies.masks import refuse_unmasked
 from tail_dist.policies.matching import channel_order, matching_actions, trained_layout
 from tail_dist.policies.network import NetworkPolicy, assemble
-from tail_dist.policies.pickles import read_pickle
+from tail_dist.policies.pickles import read_pickle, read_state_dict
 from tail_dist.policies.sb3_mlp import stock_mlp
 from tail_dist.policies.stated import Stated
 from tail_dist.policies.vecnormalize import own_statistics, read_statistics, shared_statistics
@@ -26,13 +26,12 @@ from tail_dist.policies.vecnormalize import own_statistics, read_statistics, sha
 def load_zip(
     path: Path, observations: ObservationLayout, actions: ActionSpec, stated: Stated
 ) -> NetworkPolicy:
-    import torch
-
     stated.allow("A Stable-Baselines3 zip", "normalize")
     with zipfile.ZipFile(path) as archive:
         data = json.loads(archive.read("data"))
-        content = io.BytesIO(archive.read("policy.pth"))
-    state = torch.load(content, map_location="cpu", weights_only=True)
+        weights = archive.read("policy.pth")
+    # A stock MLP acts in NumPy, and importing torch would take longer than many a repair.
+    state = read_state_dict(weights) if weights.startswith(b"PK") else _tensors(weights)
     policy_class, options, observation_space, action_space = (
         _entry(data[key])
         for key in ("policy_class", "policy_kwargs", "observation_space", "action_space")
@@ -50,12 +49,18 @@ def load_zip(
         with needs_extra("sb3", f"{path} is not a stock MLP, so it"):
             from tail_dist.policies.sb3_live import from_policy, rebuild
 
-        policy = rebuild(policy_class, observation_space, action_space, options, state)
+        policy = rebuild(policy_class, observation_space, action_space, options, _tensors(weights))
         parts = from_policy(policy, inputs, actions, standardized=statistics is not None)
     # An off-policy zip does not show that the statistics of its folder are its own.
     is_shared = stated.normalize is None and file != own_statistics(path) and "buffer_size" in data
     rivals = {"normalize: false": assemble([order], *parts)} if is_shared else {}
     return replace(assemble([order, statistics], *parts), rivals=rivals, last_inputs=doubted)
+
+
+def _tensors(weights: bytes) -> dict[str, Any]:
+    import torch
+
+    return torch.load(io.BytesIO(weights), map_location="cpu", weights_only=True)
 
 
 def _entry(value: Any) -> Any:

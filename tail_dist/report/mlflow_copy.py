@@ -200,7 +200,8 @@ def _text(value: Any) -> str:
     return (value if isinstance(value, str) else to_json(value))[:LONGEST_VALUE]
 
 
-def main(folder: Path, uri: str) -> None:
+def main() -> None:
+    folder, uri = Path(sys.argv[1]), os.environ["MLFLOW_TRACKING_URI"]
     closed = threading.Event()
 
     def await_closing() -> None:
@@ -222,7 +223,3 @@ def main(folder: Path, uri: str) -> None:
             if is_last:
                 return
             closed.wait(PASS_SECONDS)
-
-
-if __name__ == "__main__":
-    main(Path(sys.argv[1]), os.environ["MLFLOW_TRACKING_URI"])

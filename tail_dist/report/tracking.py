@@ -17,13 +17,18 @@ SILENT = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
 IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "20"}
 """MLflow's own defaults retry for minutes. We try again at the next pass instead."""
 CLOSING_SECONDS = 180
+COPIER = (
+    "import gc; gc.set_threshold(100_000); "
+    "from tail_dist.report.mlflow_copy import main; main(); gc.freeze()"
+)
+"""Otherwise the collector takes a third of the time, in MLflow's imports and at the exit."""
 
 
 @contextmanager
 def tracked(folder: Path, on_failure: Callable[[str], None]) -> Iterator[None]:
     """`on_failure` gets the cause if MLflow does not hold the whole run when the block ends."""
     process = subprocess.Popen(
-        [sys.executable, "-m", "tail_dist.report.mlflow_copy", str(folder)],
+        [sys.executable, "-c", COPIER, str(folder)],
         # The URI may hold a password, and other users can read a command line.
         env=IMPATIENT | os.environ | SILENT | {"MLFLOW_TRACKING_URI": tracking_uri()},
         stdin=subprocess.PIPE,

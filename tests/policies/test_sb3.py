@@ -1,24 +1,13 @@
 """Stable-Baselines3 zips and live models, against the library's own actions."""
 
-import base64
-import json
-import os
 import pickle
-import shutil
-import subprocess
-import sys
-import warnings
-import zipfile
 
 import cloudpickle
-import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 from sb3_contrib import ARS, QRDQN, TQC, CrossQ, MaskablePPO, RecurrentPPO
 from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
-from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from torch import nn
 
 from tail_dist.episodes import ActionSpec, Field, ObservationLayout
@@ -26,66 +15,21 @@ from tail_dist.errors import InputError
 from tail_dist.policies.loading import load_policy
 from tail_dist.policies.mlp import Mlp
 from tail_dist.policies.protocol import DifferentiablePolicy
-from tail_dist.rollout.spaces import action_spec, observation_layout
-
-VECTOR = gym.spaces.Box(-5, 5, (4,))
-KEYED = gym.spaces.Dict([("speed", gym.spaces.Box(-5, 5, (2,))), ("angle", VECTOR)])
-IMAGE = gym.spaces.Box(0, 255, (36, 40, 3), np.uint8)
-CHOICE = gym.spaces.Discrete(3)
-TORQUE = gym.spaces.Box(np.float32([-2, 0]), np.float32([2, 3]))
-
-PARTS = gym.spaces.MultiDiscrete([3, 2, 4])
-SWITCHES = gym.spaces.MultiBinary(3)
-
-
-class Noise(gym.Env):
-    def __init__(self, observations, actions):
-        self.observation_space, self.action_space = observations, actions
-
-    def reset(self, *, seed=None, options=None):
-        return self.observation_space.sample(), {}
-
-    def step(self, action):
-        return self.observation_space.sample(), 0.0, False, False, {}
-
-
-class Squares(BaseFeaturesExtractor):
-    """It has no weights, so nothing but its name tells it from the stock extractor."""
-
-    def __init__(self, space):
-        super().__init__(space, 4)
-
-    def forward(self, observations):
-        return observations**2 - 5
-
-
-def spaces(env):
-    return observation_layout(env.observation_space), action_spec(env.action_space)
-
-
-def samples(space, count=40):
-    space.seed(0)
-    layout = observation_layout(space)
-    return np.stack([layout.flatten(space.sample()) for _ in range(count)])
-
-
-def untrained(algorithm, env, **options):
-    name = "CnnPolicy" if env.observation_space == IMAGE else "MlpPolicy"
-    name = "MultiInputPolicy" if env.observation_space == KEYED else name
-    name = "MlpLstmPolicy" if algorithm is RecurrentPPO else name
-    more = {"use_sde": options.pop("use_sde")} if "use_sde" in options else {}
-    more |= {"buffer_size": 10} if algorithm in (SAC, TD3, DQN, TQC, QRDQN, CrossQ) else {}
-    options = {"net_arch": [8, 8], **options}
-    if algorithm in (PPO, A2C, RecurrentPPO, MaskablePPO):
-        options["ortho_init"] = False
-    if options.pop("linear", False):
-        name, options = "LinearPolicy", {}
-    model = algorithm(name, env, policy_kwargs=options, seed=0, **more)
-    with torch.no_grad():
-        for weight in model.policy.parameters():
-            weight += 0.5 * torch.randn_like(weight) / weight[0].numel() ** 0.5
-    return model
-
+from tail_dist.rollout.spaces import action_spec
+from tests.policies.sb3_models import (
+    CHOICE,
+    IMAGE,
+    KEYED,
+    PARTS,
+    SWITCHES,
+    TORQUE,
+    VECTOR,
+    Noise,
+    Squares,
+    samples,
+    spaces,
+    untrained,
+)
 
 CASES = {
     "ppo discrete": (PPO, VECTOR, CHOICE, {}, "numpy"),
@@ -205,80 +149,6 @@ def test_dict_keys_may_come_in_another_order():
     np.testing.assert_allclose(actions, expected, atol=1e-5)
 
 
-def normalized(observations, **options):
-    wrapper = VecNormalize(
-        DummyVecEnv([lambda: Noise(observations, TORQUE)]), clip_obs=1.2, **options
-    )
-    model = untrained(A2C, wrapper).learn(20)
-    layout = observation_layout(observations)
-    seen = wrapper.normalize_obs(layout.unflatten(samples(observations)))
-    return model, wrapper, model.predict(seen, deterministic=True)[0]
-
-
-@pytest.mark.parametrize(
-    ("name", "statistics"),
-    [
-        ("model", "model.vecnormalize.pkl"),
-        ("model", "vec_normalize.pkl"),
-        ("Task-v0", "Task-v0/vecnormalize.pkl"),
-        ("best_model", "Task-v0/vecnormalize.pkl"),
-        ("rl_model_20_steps", "rl_model_vecnormalize_20_steps.pkl"),
-    ],
-)
-def test_statistics_are_found_where_tools_save_them(tmp_path, name, statistics):
-    model, wrapper, expected = normalized(VECTOR)
-    (tmp_path / "Task-v0").mkdir()
-    (tmp_path / "Task-v0/config.yml").touch()
-    model.save(tmp_path / name)
-    wrapper.save(tmp_path / statistics)
-    policy = load_policy(tmp_path / f"{name}.zip", *spaces(wrapper))
-    np.testing.assert_allclose(policy.act(samples(VECTOR))[0], expected, atol=1e-5)
-
-
-@pytest.mark.parametrize("options", [{}, {"norm_obs_keys": ["angle"]}, {"norm_obs": False}])
-def test_statistics_of_a_dict_from_a_named_file_or_a_live_wrapper(tmp_path, options):
-    model, wrapper, expected = normalized(KEYED, **options)
-    model.save("model.zip")
-    wrapper.save(tmp_path / "named.pkl")
-    for policy in (
-        load_policy("model.zip", *spaces(wrapper), normalize=tmp_path / "named.pkl"),
-        load_policy(model, *spaces(wrapper)),
-    ):
-        np.testing.assert_allclose(policy.act(samples(KEYED))[0], expected, atol=1e-5)
-
-
-def test_missing_damaged_or_foreign_statistics_are_refused(tmp_path):
-    model, wrapper, _ = normalized(VECTOR)
-    model.save("model.zip")
-    with pytest.raises(InputError, match="trained under VecNormalize"):
-        load_policy("model.zip", *spaces(wrapper))
-    file = tmp_path / "statistics.pkl"
-    with pytest.raises(InputError, match="does not exist"):
-        load_policy("model.zip", *spaces(wrapper), normalize=file)
-    normalized(KEYED)[1].save(file)
-    with pytest.raises(InputError, match="for other observations"):
-        load_policy("model.zip", *spaces(wrapper), normalize=file)
-    file.write_bytes(file.read_bytes()[:100])
-    with pytest.raises(InputError, match=r"statistics\.pkl is damaged"):
-        load_policy("model.zip", *spaces(wrapper), normalize=file)
-
-
-@pytest.mark.parametrize("sign", ["dtype", "bounds", "on-policy"])
-def test_a_zip_that_shows_it_was_normalised_needs_its_statistics_or_a_word(sign):
-    space = (
-        gym.spaces.Box(-9, 9, (4,), np.float64) if sign == "dtype" else gym.spaces.Box(5, 9, (4,))
-    )
-    env = Noise(space, TORQUE)
-    algorithm, steps = (ARS, 0) if sign == "on-policy" else (SAC, 20)
-    untrained(algorithm, env).learn(steps).save("plain.zip")
-    assert load_policy("plain.zip", *spaces(env)).filters == ()
-    model = untrained(algorithm, VecNormalize(DummyVecEnv([lambda: env]))).learn(steps)
-    model.save("model.zip")
-    with pytest.raises(InputError, match="trained under VecNormalize"):
-        load_policy("model.zip", *spaces(env))
-    assert load_policy("model.zip", *spaces(env), normalize=False).filters == ()
-
-
 @pytest.mark.parametrize("actions", [CHOICE, PARTS])
 @pytest.mark.parametrize("activation", [nn.Tanh, nn.GELU])
 def test_maskable_ppo_acts_under_its_masks_or_is_refused(actions, activation):
@@ -321,13 +191,6 @@ def test_no_tensor_of_a_live_model_stays_on_its_device():
     assert b"OnCard" not in cloudpickle.dumps(load_policy(model, *spaces(env)))
 
 
-def test_a_neighbour_s_statistics_are_left_alone():
-    normalized(VECTOR)[1].save("vec_normalize.pkl")
-    env = Noise(VECTOR, TORQUE)
-    untrained(A2C, env).learn(5).save("plain.zip")
-    assert load_policy("plain.zip", *spaces(env)).filters == ()
-
-
 @pytest.mark.parametrize(
     ("observations", "actions", "message"),
     [
@@ -348,102 +211,3 @@ def test_a_recording_without_bounds_gets_the_policy_s_own():
     actions, _ = load_policy(model, ObservationLayout.vector(4), unknown).act(samples(VECTOR))
     expected, _ = model.predict(samples(VECTOR), deterministic=True)
     np.testing.assert_allclose(actions, expected, atol=1e-5)
-
-
-class MakesFolder:
-    def __reduce__(self):
-        return os.mkdir, ("ran",)
-
-
-@pytest.mark.parametrize("entry", ["policy_class", "policy_kwargs", "action_space", "policy.pth"])
-def test_no_pickle_in_a_zip_is_run(entry):
-    env = Noise(VECTOR, CHOICE)
-    untrained(PPO, env).save("model.zip")
-    with zipfile.ZipFile("model.zip") as archive:
-        files = {name: archive.read(name) for name in archive.namelist()}
-    payload = pickle.dumps(MakesFolder(), protocol=2)
-    if entry in files:
-        files[entry] = payload
-    else:
-        serialized = {":serialized:": base64.b64encode(payload).decode()}
-        files["data"] = json.dumps(json.loads(files["data"]) | {entry: serialized})
-    with zipfile.ZipFile("model.zip", "w") as archive:
-        for name, content in files.items():
-            archive.writestr(name, content)
-    with pytest.raises(InputError):
-        load_policy("model.zip", *spaces(env))
-    assert "ran" not in os.listdir()  # noqa: PTH208
-
-
-def test_a_class_that_the_program_lacks_is_named():
-    kind = type("Elsewhere", (Squares,), {"__module__": "__main__"})
-    env = Noise(VECTOR, CHOICE)
-    untrained(PPO, env, features_extractor_class=kind).save("model.zip")
-    load_policy("model.zip", *spaces(env))
-    kind.__name__ = "Gone"
-    with pytest.raises(InputError, match=r"needs the class __main__\.Elsewhere"):
-        load_policy("model.zip", *spaces(env))
-
-
-def test_an_actor_runs_a_stock_policy_without_its_file_or_any_heavy_import(tmp_path):
-    model, wrapper, expected = normalized(VECTOR)
-    (tmp_path / "sent").write_bytes(
-        pickle.dumps((load_policy(model, *spaces(wrapper)), samples(VECTOR), expected))
-    )
-    code = f"""
-import pickle, sys, numpy
-policy, channels, expected = pickle.load(open({str(tmp_path / "sent")!r}, "rb"))
-assert numpy.allclose(policy.act(channels)[0], expected, atol=1e-5)
-assert not {{"torch", "stable_baselines3", "ray"}} & set(sys.modules)
-"""
-    subprocess.run([sys.executable, "-c", code], check=True)
-
-
-ZOO = {
-    "ppo-CartPole-v1": "CartPole-v1",
-    "sac-Pendulum-v1": "Pendulum-v1",
-    "ppo-LunarLander-v2": "LunarLander-v3",
-    "ppo-BipedalWalker-v3": "BipedalWalker-v3",
-    "ppo-Hopper-v3": "Hopper-v5",
-    "sac-HalfCheetah-v3": "HalfCheetah-v5",
-}
-
-
-@pytest.mark.parametrize("name", ZOO)
-def test_old_zoo_policies_act_as_the_library_does(policies_dir, name):
-    env = gym.make(ZOO[name])
-    path = policies_dir / f"{name}.zip"
-    policy = load_policy(path, *spaces(env))
-    stand_ins = {"observation_space": env.observation_space, "action_space": env.action_space}
-    stand_ins |= {"learning_rate": 0, "lr_schedule": None, "clip_range": 0.2, "buffer_size": 1}
-    with warnings.catch_warnings(action="ignore"):
-        model = (PPO if name.startswith("ppo") else SAC).load(path, custom_objects=stand_ins)
-    observation, _ = env.reset(seed=0)
-    seen = []
-    for _ in range(50):
-        seen.append(observation)
-        observation, *_ = env.step(policy.act(np.float64([observation]))[0][0])
-    seen = fed = np.float64(seen)
-    if (file := path.with_suffix(".vecnormalize.pkl")).exists():
-        with file.open("rb") as content, warnings.catch_warnings(action="ignore"):
-            fed = OldUnpickler(content).load().normalize_obs(seen)
-    expected, _ = model.predict(fed, deterministic=True)
-    np.testing.assert_allclose(policy.act(seen)[0], expected, atol=1e-4)
-
-
-class OldUnpickler(pickle.Unpickler):
-    """The real VecNormalize, without Gym's spaces and their generators."""
-
-    class Dropped:
-        def __init__(self, *arguments):
-            pass
-
-    def find_class(self, module, name):
-        dropped = module.startswith(("gym.", "numpy.random"))
-        return self.Dropped if dropped else super().find_class(module, name)
-
-
-def test_a_zoo_policy_without_its_statistics_is_refused(policies_dir, tmp_path):
-    shutil.copy(policies_dir / "ppo-Hopper-v3.zip", tmp_path)
-    with pytest.raises(InputError, match=r"ppo-Hopper-v3\.vecnormalize\.pkl"):
-        load_policy(tmp_path / "ppo-Hopper-v3.zip", *spaces(gym.make("Hopper-v5")))

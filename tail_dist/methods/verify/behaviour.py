@@ -1,10 +1,11 @@
 """Do mapped target episodes look like the source's? Calibrated on source against source."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import ot
+from scipy.optimize import linear_sum_assignment
 
 from tail_dist.episodes import Episode
 from tail_dist.transport import dtw_matrix
@@ -15,6 +16,7 @@ MOST_WINDOWS = 16
 MOST_EPISODES = 32
 NEAREST = 2
 DRAWS = 2000
+LARGEST_ASSIGNMENT = 128
 
 
 @dataclass(frozen=True)
@@ -107,10 +109,7 @@ class Yardstick:
         lengths = np.maximum.outer(list(map(len, windows)), list(map(len, pieces)))
         costs = dtw_matrix(windows, pieces) / lengths / np.sqrt(len(self.deviation))
         owners = self._owners[kept]
-        distances = [
-            ot.emd2([], [], np.ascontiguousarray(costs[:, owners == owner]))
-            for owner in np.unique(owners)
-        ]
+        distances = [transport_cost(costs[:, owners == owner]) for owner in np.unique(owners)]
         return float(np.mean(np.sort(distances)[:NEAREST]))
 
     def _windows(self, episode: Episode) -> tuple[list[np.ndarray], np.ndarray]:
@@ -119,6 +118,21 @@ class Yardstick:
         return [
             episode.observations[at : at + WINDOW + 1] / self.deviation for at in starts
         ], starts
+
+
+def transport_cost(costs: np.ndarray) -> float:
+    """The least mean cost of moving equal shares from the rows to the columns.
+
+    With both repeated to one number, this is an assignment. That spares most runs the import of
+    POT, which brings torch and scikit-learn.
+    """
+    size = math.lcm(*costs.shape)
+    if size > LARGEST_ASSIGNMENT:
+        import ot
+
+        return float(ot.emd2([], [], np.ascontiguousarray(costs)))
+    square = costs.repeat(size // costs.shape[0], axis=0).repeat(size // costs.shape[1], axis=1)
+    return float(square[linear_sum_assignment(square)].mean())
 
 
 def _distinct(episodes: Sequence[Episode]) -> list[Episode]:
