@@ -163,7 +163,7 @@ class _Run:
         if target_log is None and config.target_steps == 0:
             raise InputError("target_steps is 0, which suits only a recorded target.")
         source: inputs.Side | None = source_log
-        findings = []
+        findings, period = [], source_log and source_log.period
         with ExitStack() as checking:
             if source_log is None:
                 runner = checking.enter_context(closing(Runner(*environments["source"])))
@@ -171,6 +171,8 @@ class _Run:
                 findings = check_policies(config, runner)
                 with runner.blamed("in its first steps"):
                     self.servos = read_servos(runner.environment)
+                # As Gymnasium's MuJoCo tasks and Robot-v0 call the seconds of a step.
+                period = getattr(getattr(runner.environment, "unwrapped", None), "dt", None)
                 if not config.workers:
                     # It stays open, since some simulators start only once in a process.
                     stack.push(checking.pop_all())
@@ -188,6 +190,7 @@ class _Run:
         )
         refuse_fatal(findings, config.source.assumptions)
         self.notes = inputs.reading_notes(self.source, self.target)
+        self.notes += inputs.rate_notes(period, self.target)
         self.source_notes = config.source.assumptions + [finding.text for finding in findings]
         for note in self.notes + self.source_notes:
             self.progress.note(note)
@@ -275,7 +278,9 @@ class _Run:
             "seconds": self.progress.seconds(),
         }
         with _spared("The report could not be written"):
-            page = report_page(details, outcome.undo, self.source.actions, folder.path / FIGURES)
+            log = self.target if isinstance(self.target, Recording) else None
+            figures = folder.path / FIGURES
+            page = report_page(details, outcome.undo, self.source.actions, figures, log)
             folder.write(REPORT, page)
             files["Report"] = REPORT
         folder.write(RESULT, details)

@@ -21,6 +21,7 @@ from tail_dist.rollout.horizon import find_horizon
 from tail_dist.rollout.pools import Pool
 from tail_dist.rollout.runner import Runner
 
+RATE_SLACK = 0.08
 Side = Pool | Recording
 """A source or a target. Either way it has `observations` and `actions`."""
 
@@ -70,6 +71,19 @@ def reading_notes(source: Side, target: Side) -> list[str]:
         for name, side in (("source", source), ("target", target))
         if isinstance(side, Recording)
         for note in side.notes
+    ]
+
+
+def rate_notes(source_period: object, target: Side) -> list[str]:
+    """A log's times can show a loop that is only a little too fast or slow, as no replay does."""
+    if not (isinstance(target, Recording) and target.period and isinstance(source_period, float)):
+        return []
+    if not source_period > 0 or abs(np.log(target.period / source_period)) < RATE_SLACK:
+        return []
+    return [
+        f"The target's recording: Its steps come at {1 / target.period:.3g} Hz, and the source's "
+        f"at {1 / source_period:.3g} Hz. If those are the robot's own times, and each row is one "
+        "step of the policy, the control loop runs at the wrong rate. No map undoes that."
     ]
 
 

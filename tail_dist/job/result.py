@@ -65,4 +65,6 @@ class Result:
 
     def show(self) -> None:
         """Print the summary that the command line ends with."""
-        Console(highlight=False).print(summary(self.details), crop=False)
+        console = Console(highlight=False)
+        # In a log, a sentence stays on one line, where it can be searched for.
+        console.print(summary(self.details), crop=False, soft_wrap=not console.is_terminal)

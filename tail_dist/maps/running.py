@@ -15,11 +15,13 @@ if TYPE_CHECKING:
 class RunningMap:
     """One episode, or one a row of a batch. Give it each observation and each action, in turn."""
 
-    def __init__(self, undo: "UndoMap", memory: np.ndarray | None = None) -> None:
+    def __init__(
+        self, undo: "UndoMap", memory: np.ndarray | None = None, awaits_action: bool = False
+    ) -> None:
         self.undo = undo
         self.memory = memory
         """(..., undo.program.size) once the first call has shown the batch. Zeros are a start."""
-        self._awaits_action = False
+        self.awaits_action = awaits_action
 
     def __call__(self, observation: Any) -> Any:
         """The target's observation -> the same, as the source would have shown it."""
@@ -28,18 +30,18 @@ class RunningMap:
     def observation(self, channels: np.ndarray) -> np.ndarray:
         """The target's flat channels -> the source's."""
         undo, channels = self.undo, np.asarray(channels)
-        if self._awaits_action:
+        if self.awaits_action:
             raise InputError(
                 "This map remembers actions, so call `action(chosen)` after each observation, "
                 "and `undo.start()` for each new episode."
             )
         undone = run(undo.program.observing, channels, self._memory(channels.shape[:-1]))
-        self._awaits_action = undo.has_memory and undo.takes_actions
+        self.awaits_action = undo.has_memory and undo.takes_actions
         return undone
 
     def action(self, chosen: Any) -> Any:
         """The policy's action -> what to send to the target."""
-        undo, self._awaits_action = self.undo, False
+        undo, self.awaits_action = self.undo, False
         if not undo.takes_actions:
             return chosen
         chosen = np.asarray(chosen)

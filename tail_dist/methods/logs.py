@@ -28,7 +28,8 @@ STEPS_TO_LEARN = 10
 CONFIRM = "record the policy acting behind this map, and adapt again from that log"
 OTHER_POLICY = (
     "The log's actions are not what this policy gives for the log's observations. Unless they are "
-    "probes, the robot ran another policy file, or ran it without its normaliser."
+    "probes, the robot ran another policy file, or ran it without its normaliser, or the log's "
+    "`columns` are not what the deploy code does."
 )
 
 

@@ -1,5 +1,6 @@
 """The repaired policy that users hold."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,9 @@ import numpy as np
 from tail_dist.errors import InputError
 from tail_dist.maps import RunningMap, UndoMap
 from tail_dist.policies.protocol import Policy
+
+MOST_STARTS = 10
+"""So many calls in a row with no state, and no word of a start, are a loop that drops the state."""
 
 
 class AdaptedPolicy:
@@ -22,6 +26,7 @@ class AdaptedPolicy:
         """`action_shape` is that of the target's Box. Without it, actions are flat."""
         self.policy, self.undo, self._action_shape = policy, undo, action_shape
         self._rng = np.random.default_rng(seed)
+        self._starts = 0
 
     def predict(
         self,
@@ -38,6 +43,13 @@ class AdaptedPolicy:
         channels = self.undo.target.flatten(observation)
         if channels.ndim > 2:
             raise InputError(f"Expected one batch axis at most, not {channels.shape[:-1]}.")
+        self._starts = self._starts + 1 if state is None and episode_start is None else 0
+        if self._starts == MOST_STARTS and self.undo.has_memory:
+            warnings.warn(
+                "This map has memory, which is lost unless the state is handed back: "
+                "action, state = policy.predict(observation, state)",
+                stacklevel=2,
+            )
         if state is not None and episode_start is not None:
             starts = np.broadcast_to(episode_start, len(state))
             state = [None if start else own for own, start in zip(state, starts, strict=True)]

@@ -8,6 +8,8 @@ from typing import Any
 import jinja2
 
 from tail_dist.episodes import ActionSpec
+from tail_dist.episodes.recordings import Recording
+from tail_dist.episodes.recordings.table import counted
 from tail_dist.maps import UndoMap
 from tail_dist.report.joint_table import joint_rows
 from tail_dist.report.summary import columns_of, number, result_rows, score_line
@@ -17,9 +19,13 @@ PICTURES = ("replay", "frames", "trajectories", "channels")
 
 
 def report_page(
-    result: Mapping[str, Any], undo: UndoMap, actions: ActionSpec, figures: Path
+    result: Mapping[str, Any],
+    undo: UndoMap,
+    actions: ActionSpec,
+    figures: Path,
+    log: Recording | None = None,
 ) -> str:
-    """`result` is what `result.json` holds."""
+    """`result` is what `result.json` holds, and `log` the target, if it was recorded."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("tail_dist.report", "."),
         autoescape=True,
@@ -41,4 +47,6 @@ def report_page(
         columns=columns_of(rows),
         score_line=score and score_line(score),
         number=number,
+        counted=counted,
+        log=log,
     )

@@ -104,5 +104,5 @@ def _deployment(result: Mapping[str, Any]) -> list[str]:
         f"    undo = tail_dist.load({result['location']!r})",
         *["    episode = undo.start()  # at each reset"] * (undo == "episode"),
         f"    action = {action}",
-        f"Without Python or tail-dist: tail-dist export {shlex.quote(result['location'])}",
+        f"For C++, ONNX or a patch: tail-dist export {shlex.quote(result['location'])}",
     ]

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 
 import tail_dist
 from tail_dist.config import read_config
@@ -48,6 +49,49 @@ def test_a_bag(run):
         1,
         4,
     ]
+
+
+@pytest.mark.parametrize("outputs", [False, True])
+def test_a_robot_s_yaml_makes_the_draft_give_what_the_policy_saw(run, outputs):
+    pytest.importorskip("rosbags")
+    from scipy.spatial.transform import Rotation
+
+    from tail_dist.envs.robot.env import Robot
+    from tests.episodes.bags import Bag
+    from tests.pup import DESCRIPTION, FOLDER
+
+    keys = yaml.safe_load(DESCRIPTION.read_text()) | {"scene": str(FOLDER / "scene.xml")}
+    keys["observation"] |= {"command": [2, 2, 0.25], "last_action": 0.5}
+    keys["clock"] = {"period": 0.7, "phases": [0, 0.3], "order": ["cos", "sin"]}
+    keys["action_scale"] = [0.125, 0.25, 0.5] * 4
+    Path("robot.yaml").write_text(yaml.safe_dump(keys, sort_keys=False))
+    robot, bag = Robot("robot.yaml"), Bag()
+    actions = np.random.default_rng(0).uniform(-1, 1, (9, 12))
+    seen = [robot.reset(seed=0)[0]]
+    forward, sideways, turn = seen[0][6:9] / [2, 2, 0.25]
+    twist = (bag.make("geometry_msgs/Vector3", *v) for v in [(forward, sideways, 0), (0, 0, turn)])
+    bag.add("/cmd_vel", 0, bag.make("geometry_msgs/Twist", *twist))
+    for step, action in enumerate([*actions, None]):
+        time, data, names = step / 50, robot.data, robot.joint_names
+        xyzw = Rotation.from_matrix(robot.orientation).as_quat()
+        bag.add("/imu", time, bag.imu(time, xyzw, data.qvel[3:6]))
+        joints = names[::-1], data.qpos[:6:-1], data.qvel[:5:-1]
+        bag.add("/joint_states", time, bag.joint_state(time, *joints))
+        if action is not None:
+            angles = robot.default_pose + robot.action_scale * action
+            topic, values = ("/policy/action", action) if outputs else ("/targets", angles)
+            bag.add(topic, time, bag.floats(values))
+            seen.append(robot.step(action)[0])
+    text, recording = drafted(run, bag.write("fall"), "--source", "robot.yaml")
+    np.testing.assert_allclose(recording.episodes[0].observations, seen, atol=1e-5)
+    np.testing.assert_allclose(recording.episodes[0].actions, actions, atol=1e-9)
+    assert "does not name the robot's joints" in text
+
+    keys["observation"]["linvel"] = 1
+    Path("robot.yaml").write_text(yaml.safe_dump(keys))
+    Path("config.yaml").write_text("policy: unused.pt\nsource: robot.yaml\n")
+    assert "No column looks like linvel" in run("inspect", "fall", "--source=config.yaml")[1]
+    assert run("inspect", "fall", "--source=Pendulum-v1")[0] == 2
 
 
 def test_a_table_with_its_own_names(run):

@@ -33,6 +33,16 @@ def rows(recording):
     return [each.observations[:, 0].astype(int).tolist() for each in recording.episodes]
 
 
+def test_seconds_take_the_part_in_which_the_policy_ran():
+    part = ColumnSettings("state.x", "command.u", seconds=(0.3, 0.4))
+    recording = joined(1.7e9 + STEPS, 1.7e9 + STEPS[5:], part)
+    assert rows(recording) == [list(range(20, 27))] and not recording.notes
+    Path("one.csv").write_text("time,obs,action\n7,1,0.5\n7.3,2,1.5\n7.4,3,2.5\n7.5,4,3.5\n")
+    assert rows(read_recording("one.csv", ColumnSettings(seconds=(0.3, 0.4)))) == [[2, 3]]
+    with pytest.raises(InputError, match=r"no step from 5 s to 6 s.* from 0 s to 0\.5 s"):
+        read_recording("one.csv", ColumnSettings(seconds=(5, 6)))
+
+
 @pytest.mark.parametrize("latency", [-0.002, 0, 0.003, 0.012])
 def test_jitter_never_tips_a_step_onto_another_sample(latency):
     for seed in range(3):

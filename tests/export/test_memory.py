@@ -1,5 +1,7 @@
 """Chains and maps with memory give the same in every export and wrapper."""
 
+import warnings
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -7,15 +9,18 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from tail_dist.envs import UndoDistortion, VectorUndoDistortion
+from tail_dist.errors import InputError
 from tail_dist.export.numpy_code import numpy_code
 from tail_dist.export.onnx_maps import action_map_onnx, map_onnx
 from tail_dist.export.onnx_policies import adapted_onnx
 from tail_dist.export.sb3 import VecUndoDistortion
 from tail_dist.maps import ActionMap, ChannelMap
+from tail_dist.maps.storage import save_map
 from tail_dist.policies.adapted import AdaptedPolicy
 from tail_dist.policies.heads import Bounded, Categorical
 from tail_dist.policies.mlp import Dense, Mlp
 from tail_dist.policies.network import assemble
+from tail_dist.report.mlflow_model import save_model
 from tests.chains import BOX, ECHOES, MAPS, REWIRED, Noise, affine, episode_for, follow, undo_map
 
 
@@ -78,6 +83,40 @@ def test_the_two_graphs_hand_one_state_round(name):
                 None, dict(zip(["action", "state_0"], [action, *state], strict=False))
             )
             np.testing.assert_allclose(found, sent, atol=1e-5)
+
+
+@pytest.mark.parametrize(("name", "batch"), [("filter", ()), ("discrete", ()), ("actions", (2,))])
+def test_the_mlflow_model_keeps_the_memory_in_its_state(name, batch, tmp_path):
+    from mlflow.pyfunc import load_model
+
+    undo = MAPS[name]
+    save_map(undo, tmp_path / "map")
+    save_model(tmp_path / "map", tmp_path / "model")
+    model, states = load_model(str(tmp_path / "model")), [None, None]
+    shown, chosen = episode_for(undo, (10, *batch))
+    for one, action, undone, sent in zip(shown, chosen, *follow(undo, shown, chosen), strict=True):
+        # Two episodes take turns with one model.
+        seen = [model.predict({"observation": one, "state": state}) for state in states]
+        steps = [model.predict({"action": action, "state": each["state"]}) for each in seen]
+        states = [step["state"] for step in steps]
+        np.testing.assert_allclose([each["undone"] for each in seen], [undone] * 2, atol=1e-6)
+        np.testing.assert_allclose([step["sent"] for step in steps], [sent] * 2)
+    for stateless in (one, {"observation": one}, {"action": action, "state": None}):
+        with pytest.raises(InputError, match="This map has memory"):
+            model.predict(stateless)
+    if undo.takes_actions:
+        with pytest.raises(InputError, match="after each observation"):
+            model.predict({"observation": one, "state": seen[0]["state"]})
+
+
+def test_a_loop_that_drops_the_state_is_told():
+    adapted = AdaptedPolicy(small_policy(Bounded(BOX)), MAPS["filter"])
+    with warnings.catch_warnings(action="error"):
+        for _ in range(20):
+            adapted.predict(np.zeros(6), episode_start=True)
+    with pytest.warns(UserWarning, match="unless the state is handed back"):
+        for _ in range(20):
+            adapted.predict(np.zeros(6))
 
 
 def small_policy(head):

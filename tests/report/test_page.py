@@ -6,17 +6,19 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import tail_dist
 from tail_dist.envs.distortions import truth
 from tail_dist.job import adaptation
+from tail_dist.maps import ChannelMap
 from tail_dist.methods.problem import Outcome, Replay, Verdict
 from tail_dist.report.joint_table import joint_rows
 from tail_dist.report.page import report_page
 from tail_dist.report.replay_figure import telling_channels
 from tail_dist.rollout.spaces import action_spec
-from tests.pup import DESCRIPTION, POLICY, pup
+from tests.pup import DESCRIPTION, FOLDER, POLICY, pup
 
 FAULTS = [
     {"kind": "joint_order", "order": "breadth_first"},
@@ -113,3 +115,28 @@ def test_only_a_restored_policy_is_offered_for_deployment(run, verdict, tmp_path
     assert ("tail-dist export" in text) == (verdict == "restored")
     assert ("Do not deploy" in text) == (verdict in ("partial", "failed"))
     assert ("Leads" in text) == (verdict == "failed")
+
+
+def test_the_page_counts_resets_and_falls(run, tmp_path):
+    result = {**run.details, "target_steps": 1234, "resets": 5, "falls": 1}
+    text = Page(report_page(result, run.undo, action_spec(pup().action_space), tmp_path)).text
+    assert "1,234 steps in the target, of at most 5,000, with 5 resets" in text
+    assert "itself, 1 time." in text
+
+
+@pytest.mark.parametrize("hertz", [50, 60])
+def test_the_page_tells_how_the_log_was_read_and_a_wrong_rate(hertz, monkeypatch):
+    def method(problem, settings):
+        return Outcome(problem.undo_map(ChannelMap.identity(47)), Verdict.PARTIAL)
+
+    monkeypatch.setattr(adaptation, "run_method", method)
+    monkeypatch.setattr(adaptation, "save_figures", lambda *_: {})
+    table = pd.read_csv(FOLDER / "failed_run.csv").head(21)
+    table.assign(time=table.index / hertz).iloc[[0, *range(21)]].to_csv("log.csv", index=False)
+    settings = {"workers": 0, "tracking": False, "check_policy": False, "out": "run"}
+    tail_dist.adapt(POLICY, DESCRIPTION, "log.csv", **settings)
+    text = Page(Path("run/report.html").read_text(encoding="utf-8")).text
+    assert f"1 episode and 20 steps, at {hertz} Hz" in text
+    assert "Dropped 1 exactly repeated row" in text
+    assert ("come at 60 Hz, and the source's at 50 Hz" in text) == (hertz == 60)
+    assert ("wrong rate" in text) == (hertz == 60)

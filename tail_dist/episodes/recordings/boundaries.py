@@ -77,6 +77,8 @@ def episode_rows(table: Table) -> Rows:
     times = _times(table, is_needed=not is_told)
     if times is None and not is_told:
         raise InputError(NO_EPISODES)
+    if selection.settings.seconds is not None:
+        rows = _between(rows, times, *selection.settings.seconds)
     if steps is None and times is not None:
         rows = _without_repeats(table, rows, times)
     rows = _cut_at_gaps(table, rows, steps, times)
@@ -91,6 +93,20 @@ def episode_rows(table: Table) -> Rows:
         rows = rows.keeping(np.concatenate(kept))
     period = clock.usual_wait(rows.waits(times))
     return replace(rows, period=period if period > 0 else None)
+
+
+def _between(rows: Rows, times: np.ndarray | None, start: float, end: float) -> Rows:
+    if times is None:
+        raise InputError("`columns.seconds` needs a time column. Name it under `columns.time`.")
+    # Rounded, or a row at 0.3 s might count as just before it.
+    since = (times[rows.order] - np.nanmin(times)).round(6)
+    kept = ~((since < start) | (since > end))
+    if np.count_nonzero(kept & np.isfinite(since)) < 2:
+        raise InputError(
+            f"It has no step from {start:g} s to {end:g} s, as `columns.seconds` asks. Its "
+            f"actions run from 0 s to {np.nanmax(since):g} s."
+        )
+    return rows.keeping(kept)
 
 
 def _times(table: Table, is_needed: bool) -> np.ndarray | None:

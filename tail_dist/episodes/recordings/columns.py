@@ -54,6 +54,8 @@ class ColumnSettings:
     time: str | None = "time"
     rate: float | None = None
     """The policy's steps a second, where the actions are logged more often."""
+    seconds: tuple[float, float] | None = None
+    """The part of the log in which the policy ran, counted from the log's first action."""
 
     def __post_init__(self) -> None:
         if self.rate is not None and self.rate <= 0:

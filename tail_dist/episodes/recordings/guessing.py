@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
+
+import numpy as np
 
 from tail_dist.episodes.recordings.columns import ColumnSettings, find_roles
 from tail_dist.episodes.recordings.headers import words
@@ -83,14 +85,8 @@ def groups(stream: Stream) -> list[Group]:
 
 def guess_columns(streams: Sequence[Stream]) -> ColumnSettings:
     """A first draft. Nothing in a log tells the order and the scales that a policy expects."""
-    is_alone = len(streams) == 1
-    by_kind: dict[str | None, list[Group]] = {}
-    for group in (group for stream in streams for group in groups(stream)):
-        by_kind.setdefault(group.kind(is_alone), []).append(group)
-    # A command may hold speeds and gains beside its positions.
-    sent = sorted(
-        by_kind.get("action", []), key=lambda each: _has(KINDS["dq"], " ".join(words(each.pattern)))
-    )[:1]
+    is_alone, by_kind = len(streams) == 1, _by_kind(streams)
+    sent = by_kind.get("action", [])[:1]
     sent_joints = _joints(sent[0]) if sent else None
     actions = tuple(Term(each.column(is_alone), joints=sent_joints) for each in sent)
     if "observation" in by_kind:
@@ -107,12 +103,47 @@ def guess_columns(streams: Sequence[Stream]) -> ColumnSettings:
             if kind != "orientation":
                 terms.append(Term(column, name, joints))
             elif group.width == 4 and "gravity" not in by_kind:
-                # ROS's own messages name the parts. Unitree's and MuJoCo's lists begin with w.
-                order: Literal["xyzw", "wxyz"] = (
-                    "xyzw" if group.members[-1].lower().endswith("w") else "wxyz"
-                )
-                terms.append(Term(column, name and "gravity", gravity=order))
+                terms.append(Term(column, name and "gravity", gravity=_quaternion_order(group)))
     return ColumnSettings(tuple(terms), actions)
+
+
+def located(loop: ColumnSettings, streams: Sequence[Stream]) -> tuple[ColumnSettings, list[str]]:
+    """A deploy loop's terms, each with the column of its kind, and notes on what was not found."""
+    is_alone, by_kind, notes = len(streams) == 1, _by_kind(streams), []
+    quaternions = [each for each in by_kind.get("orientation", []) if each.width == 4]
+
+    def locate(term: Term) -> list[Term]:
+        found = by_kind.get(term.column, []) if term.column else []
+        if term.column == "gravity" and not found and quaternions:
+            found, term = quaternions, replace(term, gravity=_quaternion_order(quaternions[0]))
+        if not found:
+            if term.column and term.name and not term.previous:
+                notes.append(f"No column looks like {term.name}. Name one, or give a constant.")
+            return [term]
+        columns = [each.column(is_alone) for each in found]
+        if term.column == "command" and [each.width for each in found] == [3, 3]:
+            # A Twist: forward and sideways, and then the turn about z.
+            scales = term.scale if isinstance(term.scale, tuple) else (term.scale,) * 3
+            return [
+                replace(term, column=columns[0], items=(0, 1), scale=scales[:2]),
+                Term(f"{columns[1]}.z", "command.turn", scale=scales[2]),
+            ]
+        if term.column == "action" and _has("actions?|act", " ".join(words(columns[0]))):
+            if not term.previous:
+                notes.append(f"Took {columns[0]} for the policy's outputs, and not for angles.")
+            scale = np.divide(term.scale, loop.terms("actions")[0].scale)
+            term = replace(term, offset=0.0, scale=scale.max() if not np.ptp(scale) else (*scale,))
+        if term.joints and not set(term.joints) <= set(logged := _joints(found[0]) or ()):
+            if not term.previous:
+                notes.append(f"{columns[0]} does not name the robot's joints. Check their order.")
+            term = replace(term, joints=logged or None)
+        return [replace(term, column=columns[0])]
+
+    seen, sent = (
+        tuple(each for term in loop.terms(role) for each in locate(term))
+        for role in ("observations", "actions")
+    )
+    return ColumnSettings(seen, sent if "action" in by_kind else ()), notes
 
 
 def arm_columns(streams: Sequence[Stream]) -> ColumnSettings | None:
@@ -124,6 +155,22 @@ def arm_columns(streams: Sequence[Stream]) -> ColumnSettings | None:
     if not guess.actions or [term.name for term in terms] not in (["q"], ["q", "dq"]):
         return None
     return guess
+
+
+def _by_kind(streams: Sequence[Stream]) -> dict[str | None, list[Group]]:
+    by_kind: dict[str | None, list[Group]] = {}
+    for group in (group for stream in streams for group in groups(stream)):
+        by_kind.setdefault(group.kind(len(streams) == 1), []).append(group)
+    # A command may hold speeds and gains beside its positions.
+    by_kind.get("action", []).sort(
+        key=lambda each: _has(KINDS["dq"], " ".join(words(each.pattern)))
+    )
+    return by_kind
+
+
+def _quaternion_order(group: Group) -> Literal["xyzw", "wxyz"]:
+    """ROS's own messages name the parts. Unitree's and MuJoCo's lists begin with w."""
+    return "xyzw" if group.members[-1].lower().endswith("w") else "wxyz"
 
 
 def _has(pattern: str, text: str) -> bool:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from tail_dist.episodes.recordings import clock
 from tail_dist.episodes.recordings.columns import INSPECT, ColumnSettings, Selection
 from tail_dist.episodes.recordings.formats import format_of
-from tail_dist.episodes.recordings.guessing import groups, guess_columns
+from tail_dist.episodes.recordings.guessing import groups, guess_columns, located
 from tail_dist.episodes.recordings.joining import stream_times
 from tail_dist.episodes.recordings.reading import files_by_folder, opened_streams, read_recording
 from tail_dist.episodes.recordings.recording import Recording
@@ -22,23 +22,37 @@ from tail_dist.errors import InputError
 
 ADVICE = (
     "The terms are guessed from the names. Make them what your deploy code gives the policy:",
-    "the same terms and joints in the same order, each as (logged - offset) * scale.",
+    "the same terms and joints in the same order. With `offset` and `scale`, a term gives",
+    "(logged - offset) * scale. `--source robot.yaml` fills all of this in for a walking robot.",
     "For what was not logged, add {constant: [0.5, 0, 0]}, {clock: STEPS}, or the actions'",
     "term with `previous: true`.",
 )
+LOOP_ADVICE = (
+    "The terms follow the robot's YAML, each as (logged - offset) * scale. Where your deploy code",
+    "does something else, make them do that too.",
+)
 MOST_PARTS = 30
+SHOWN = ("name", "column", "clock", "gravity", "joints", "items", "offset", "scale", "previous")
 
 
-def inspection(paths: Sequence[str]) -> str:
-    """YAML: the contents of the first folder's files as comments, and then the key `target`."""
+def inspection(paths: Sequence[str], loop: ColumnSettings | None = None) -> str:
+    """YAML: the contents of the first folder's files as comments, and then the key `target`.
+
+    `loop` has the terms of the robot's deploy loop, with kinds in place of columns.
+    """
     files = next(iter(files_by_folder(paths).values()))
     tables = [file for file in files if format_of(file) != "Minari"]
     with opened_streams(tables, ColumnSettings()) as streams:
         contents = [line for stream in streams for line in _contents(stream)]
-        guess = guess_columns(streams)
         if len({tuple(stream.headers) for stream in streams}) == 1:  # Runs of one kind.
             alone = guess_columns(streams[:1])
-            guess = alone if alone.actions and alone.observations else guess
+            streams = streams[:1] if alone.actions and alone.observations else streams
+        guess = guess_columns(streams)
+        advice: Sequence[str] = ADVICE
+        # Without names, the log holds whole observations, which need no more.
+        if loop is not None and any(term.name for term in guess.terms("observations")):
+            guess, notes = located(loop, streams)
+            advice = [*notes, *LOOP_ADVICE]
     config = ["target:", f"  recording: {_flow(paths[0] if len(paths) == 1 else paths)}"]
     try:
         outcome = _outcome("As it is", read_recording(paths))
@@ -50,7 +64,7 @@ def inspection(paths: Sequence[str]) -> str:
         needs_columns = True
     if needs_columns:
         guess, outcome = _tried(paths, guess)
-        outcome += ["", *ADVICE]
+        outcome += ["", *advice]
         config += _columns(guess)
     comments = (f"# {_one_line(line)}".rstrip() for line in [*contents, *outcome])
     return "\n".join([*comments, *config]) + "\n"
@@ -112,12 +126,24 @@ def _columns(settings: ColumnSettings) -> Iterator[str]:
     yield "  columns:"
     if settings.rate:
         yield f"    rate: {settings.rate:g}"
+    anchors: dict[str, Any] = {}
+
+    def pair(key: str, value: Any) -> str:
+        """The joints and the default pose come up again, and are written once."""
+        if key in ("joints", "offset") and isinstance(value, tuple) and len(value) > 3:
+            if key not in anchors:
+                anchors[key] = value
+                return f"{key}: &{key} {_flow(value)}"
+            if anchors[key] == value:
+                return f"{key}: *{key}"
+        return f"{key}: {_flow(value)}"
+
     for role in ("observations", "actions"):
         yield f"    {role}:" + " []" * (not settings.terms(role))
         for term in settings.terms(role):
-            given = {each.name: getattr(term, each.name) for each in fields(Term)}
-            shown = ("name", "column", "gravity", "joints", "offset", "scale")
-            pairs = (f"{key}: {_flow(given[key])}" for key in shown if given[key] is not None)
+            # A dataclass keeps its defaults as the class's own attributes.
+            keys = [key for key in SHOWN if getattr(term, key) != getattr(Term, key)]
+            pairs = (pair(key, getattr(term, key)) for key in keys)
             yield f"      - {{{', '.join(pairs)}}}"
 
 

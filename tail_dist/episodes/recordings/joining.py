@@ -116,7 +116,8 @@ def joined_recording(
             )
         kept &= is_fresh
 
-    selection = replace(selection, others={}, settings=replace(selection.settings, rate=None))
+    settings = replace(selection.settings, rate=None, seconds=None)
+    selection = replace(selection, others={}, settings=settings)
     labels = runs + np.cumsum(~kept)
     # The labels and the steps say where the episodes are, so the times cut them no further.
     roles = {"episode": labels, "step": np.arange(len(steps)), "time": steps}
