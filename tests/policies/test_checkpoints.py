@@ -172,7 +172,12 @@ def skrl_run(actions, mixin, separate=False, output="ACTIONS", apart=False, **ag
             "experiment": experiment | {"write_interval": 0, "checkpoint_interval": 8},
             **agent,
         },
-        "trainer": {"class": "SequentialTrainer", "timesteps": 8, "headless": True},
+        "trainer": {
+            "class": "SequentialTrainer",
+            "timesteps": 8,
+            "headless": True,
+            "close_environment_at_exit": False,
+        },
     }
     Path("run/params").mkdir(parents=True)
     Path("run/params/agent.yaml").write_text(yaml.dump(config, sort_keys=False))

@@ -53,7 +53,8 @@ class Table:
         check_size(self.rows, width)
         if len(parts) == 1:
             return np.ascontiguousarray(parts[0], dtype=np.float64)
-        stacked = np.empty((self.rows, width))
+        # NumPy's own memory is in huge pages, whose first touch is slow on a virtual machine.
+        stacked = np.frombuffer(bytearray(8 * self.rows * width)).reshape(self.rows, width)
         # In blocks that fit the cache: at once, each column would sweep the whole of the result.
         for start in range(0, self.rows if parts else 0, BLOCK_ROWS):
             block = slice(start, start + BLOCK_ROWS)
