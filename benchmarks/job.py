@@ -1,5 +1,6 @@
-"""Where a whole job's time goes, by the clock. It needs an idle machine.
+"""How long a whole job takes. All but `cold` go by the clock, and need an idle machine.
 
+python -m benchmarks.job cold POLICIES --against CHECKOUT  # CPU time beside another checkout's
 python -m benchmarks.job cheetah POLICIES   # examples/halfcheetah.yaml, by the command line
 python -m benchmarks.job black-box POLICIES # the same through `tail_dist.adapt`
 python -m benchmarks.job grid               # `auto` against `tail`
@@ -7,25 +8,22 @@ python -m benchmarks.job grid               # `auto` against `tail`
 
 import argparse
 import json
-import os
-import subprocess
-import sys
 import tempfile
 import time
-from contextlib import suppress
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pandas as pd
-import psutil
 import torch
 
 import tail_dist
 from benchmarks.paper import cases
 from benchmarks.paper.running import World
 from benchmarks.paper.sources import Sources
+from benchmarks.processes import ROOT, cost_of
 from benchmarks.repair.tasks import TASKS, Bench
 from tail_dist.envs.distortions import distort
 from tail_dist.envs.grid import CELLS
@@ -34,24 +32,62 @@ from tail_dist.methods.run import run_method
 from tail_dist.methods.settings import MethodSettings
 from tail_dist.rollout.runner import Role
 
-ROOT = Path(__file__).parents[1]
 CACHE = ROOT / "benchmarks" / "results" / "cache"
 CHEETAH = TASKS["HalfCheetah"]
 SEEDS = range(5)
 SOLVED = 0.1
+WAYS = {
+    "The command, with Ray and MLflow": ("-m", "tail_dist", "adapt", "run.yaml"),
+    "The command, with neither": (
+        "-m",
+        "tail_dist",
+        "adapt",
+        "run.yaml",
+        "workers=0",
+        "tracking=false",
+    ),
+    "The Python call, with neither": ("call.py",),
+}
+TARGET = """
+import gymnasium as gym
+from tail_dist.envs.distortions import distort
+
+def make():
+    return distort(gym.make({id!r}), [{{"kind": {kind!r}, "seed": {seed}}}])
+"""
+CALL = "import tail_dist\ntail_dist.adapt(**{!r}, workers=0, tracking=False)\n"
 
 
-def watched(command: list[str], store: Path) -> tuple[float, float]:
-    """The seconds that a command takes, and the largest resident set of any of its processes."""
-    environment = os.environ | {"MLFLOW_TRACKING_URI": f"sqlite:///{store}"}
-    start, peak = time.perf_counter(), 0
-    process = psutil.Popen(command, env=environment, stdout=subprocess.DEVNULL)
-    while process.poll() is None:
-        with suppress(psutil.Error):
-            family = [process, *process.children(recursive=True)]
-            peak = max(peak, *(each.memory_info().rss for each in family))
-        time.sleep(0.2)
-    return time.perf_counter() - start, peak / 1e9
+def cold(policies: Path, against: Path, task: str, kind: str, seeds: list[int]) -> None:
+    """A black-box target, with nothing cached. Both checkouts must have run once, to compile."""
+    print("| | seed | there | here | ratio | verdicts |\n" + "| --- " * 6 + "|")
+    for (way, words), seed in product(WAYS.items(), seeds):
+        config = {
+            "policy": str(policies.resolve() / TASKS[task].policy),
+            "source": TASKS[task].id,
+            "target": "target.py:make",
+            "seed": seed,
+            "cache": False,
+            "out": "run",
+        }
+        seconds, verdicts = [], []
+        for checkout in (against, ROOT):
+            with tempfile.TemporaryDirectory() as name:
+                folder, target = (
+                    Path(name),
+                    TARGET.format(id=config["source"], kind=kind, seed=seed),
+                )
+                (folder / "target.py").write_text(target)
+                (folder / "run.yaml").write_text(json.dumps(config))
+                (folder / "call.py").write_text(CALL.format(config))
+                seconds.append(cost_of(words, folder, checkout).cpu)
+                verdicts.append(json.loads((folder / "run/result.json").read_text())["verdict"])
+        theirs, ours = seconds
+        print(
+            f"| {way} | {seed} | {theirs:.1f} s | {ours:.1f} s | {theirs / ours:.1f}× "
+            f"| {', '.join(verdicts)} |",
+            flush=True,
+        )
 
 
 def cheetah(policies: Path) -> None:
@@ -68,10 +104,10 @@ def cheetah(policies: Path) -> None:
                 "out": folder / str(seed),
                 "progress": "false",
             }
-            command = [sys.executable, "-m", "tail_dist", "adapt"]
+            command = ["-m", "tail_dist", "adapt"]
             command += [str(ROOT / "examples/halfcheetah.yaml")]
             command += [f"{key}={value}" for key, value in settings.items()]
-            seconds, gigabytes = watched(command, folder / "mlflow.db")
+            _, seconds, gigabytes = cost_of(command, folder)
             result = json.loads((settings["out"] / "result.json").read_text())
             runs[seed] = {key: result[key] for key in ("verdict", "target_steps")}
             runs[seed] |= {
@@ -145,10 +181,15 @@ def main() -> None:
     for name in ("cheetah", "black-box"):
         commands.add_parser(name).add_argument("policies", type=Path)
     commands.add_parser("grid")
+    compared = commands.add_parser("cold")
+    compared.add_argument("policies", type=Path)
+    compared.add_argument("--against", type=Path, required=True)
+    compared.add_argument("--task", choices=TASKS, default="Hopper")
+    compared.add_argument("--kind", choices=("wiring", "dense"), default="wiring")
+    compared.add_argument("--seeds", type=int, nargs="+", default=[0])
     arguments = vars(parser.parse_args())
-    {"cheetah": cheetah, "black-box": black_box, "grid": grid}[arguments.pop("command")](
-        **arguments
-    )
+    runs = {"cold": cold, "cheetah": cheetah, "black-box": black_box, "grid": grid}
+    runs[arguments.pop("command")](**arguments)
 
 
 if __name__ == "__main__":

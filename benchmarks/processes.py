@@ -46,7 +46,7 @@ def cost_of(arguments: Sequence[object], folder: Path, checkout: Path = ROOT) ->
             stderr=subprocess.STDOUT,
         )
         while process.poll() is None:
-            for each in [process, *process.children(recursive=True)]:
+            for each in _family(process):
                 with suppress(psutil.Error):
                     seconds[each.pid] = sum(each.cpu_times()[:2])
                     peak = max(peak, each.memory_info().rss)
@@ -55,3 +55,9 @@ def cost_of(arguments: Sequence[object], folder: Path, checkout: Path = ROOT) ->
             output.seek(0)
             raise RuntimeError(f"{arguments} failed:\n{output.read()[-2000:]}")
     return Cost(sum(seconds.values()), time.perf_counter() - start, peak / 1e9)
+
+
+def _family(process: psutil.Process) -> list[psutil.Process]:
+    with suppress(psutil.Error):
+        return [process, *process.children(recursive=True)]
+    return []
