@@ -11,7 +11,7 @@ from tail_dist.faults.fault import (
     Hypothesis,
     Linear,
     Stage,
-    worst_joints,
+    suspect_actions,
 )
 from tail_dist.faults.physics import Physics
 from tail_dist.faults.units import factor_price, familiar_factors, named_factor
@@ -37,9 +37,8 @@ class ActionScale(Linear):
         every = tuple(range(structure.actions.size))
         for factor in (0.1, 0.25, 0.5, 2, 4, np.pi / 180, 180 / np.pi):
             yield clues.hypothesis - cls + cls(structure, every, factor)
-        jointless = np.setdiff1d(every, structure.joints.motors)[:8].tolist()
-        for action in [*structure.joints.motors[worst_joints(clues, 3)].tolist(), *jointless]:
-            for factor in (0.5, 2, -1)[: 2 + (action in jointless)]:
+        for action in suspect_actions(clues):
+            for factor in (0.5, 2, -1)[: 2 + (action not in structure.joints.motors)]:
                 yield clues.hypothesis + cls(structure, (action,), factor)
 
     def motors(self) -> ActionMap:

@@ -28,6 +28,8 @@ NUMBER = 4.0
 """The price of each number that is fitted."""
 LEAST_FACTOR = 1.35
 """A scale nearer to 1 than this is put down to the reality gap."""
+WORTH = 100
+"""However many steps there are, they count as this many at most: the model's errors repeat."""
 
 
 class Stage(IntEnum):
@@ -65,6 +67,8 @@ class Clues(Protocol):
     """(T + 1, episodes, target channels)"""
     actions: np.ndarray
     """(T, episodes, ...) as they were sent."""
+    whole: list[np.ndarray]
+    """Each episode's observations from start to end, for what can be told with no replay."""
 
     @property
     def misfit(self) -> np.ndarray:
@@ -155,7 +159,7 @@ class Fault:
 
     @property
     def foresight(self) -> int:
-        """How many steps ahead an estimator must look."""
+        """How many steps ahead an estimator must look, in its witnesses."""
         return 0
 
     @property
@@ -165,7 +169,10 @@ class Fault:
 
     @property
     def price(self) -> float:
-        """The negative log of its prior. Infinite for what the reality gap could do."""
+        """The negative log of its prior odds. Infinite for what the reality gap could do.
+
+        What the log tells with no replay is taken off, so it may be negative.
+        """
         return ANY_FAULT
 
     @property
@@ -325,6 +332,11 @@ def earlier(values: np.ndarray, steps: int, fill: np.ndarray | float) -> np.ndar
     return late
 
 
+def worth(steps: int) -> float:
+    """How many independent steps so many count as."""
+    return WORTH * steps / (WORTH + steps)
+
+
 def as_tuple(values: np.ndarray) -> tuple:
     return tuple(values.tolist())
 
@@ -333,3 +345,10 @@ def worst_joints(clues: Clues, count: int = 4) -> list[int]:
     """The joints whose own readings fit worst."""
     joints = clues.structure.joints
     return np.argsort(-clues.misfit[joints.sensors].sum(axis=0))[:count].tolist()
+
+
+def suspect_actions(clues: Clues) -> list[int]:
+    """The motors of the joints that fit worst, and some of the actions that have no joint."""
+    motors = clues.structure.joints.motors
+    jointless = np.setdiff1d(np.arange(clues.structure.actions.size), motors)
+    return [*motors[worst_joints(clues, 3)].tolist(), *jointless[:8].tolist()]

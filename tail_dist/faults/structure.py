@@ -29,6 +29,8 @@ class Joints:
     """How far a unit of action moves a servo's position. 0 where the action is a force."""
     pose: np.ndarray | None = None
     """The default pose, which the positions leave out, where the simulator tells."""
+    speed_residual: float = 0.0
+    """Of `differenced_speeds.speed_residual`, in the source."""
 
     def __len__(self) -> int:
         return len(self.motors)
@@ -63,6 +65,10 @@ class Structure:
     """The channels of each of "gyro", "gravity" and "velocity", which turn with the body."""
     turn: float = 0.0
     """The radians that the body turns in a step while the gyro reads 1."""
+    quaternions: Sequence[int] = ()
+    """The first channel of each."""
+    odometry: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """See `world_frame.fit_odometry`."""
 
     @classmethod
     def plain(cls, observations: ObservationLayout, actions: ActionSpec) -> "Structure":

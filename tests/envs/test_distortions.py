@@ -40,6 +40,7 @@ SENSORS = [
     {"kind": "zero", "channels": [1]},
     {"kind": "wrap", "channels": [0, 1, 2, 3]},
     {"kind": "filter", "smoothing": 0.8},
+    {"kind": "difference", "channels": [1], "positions": [0], "period": 0.02},
 ]
 DRIVERS = [
     {"kind": "delete", "channels": [1]},
@@ -203,6 +204,9 @@ def test_filtered_wrapped_and_deleted_channels():
     smooth = signal.lfilter([0.2], [1, -0.8], true[:, 1], zi=[0.8 * true[0, 1]])[0]
     filtered = shown(kind="filter", smoothing=0.8, channels=[1])
     np.testing.assert_allclose(filtered, np.c_[true[:, 0], smooth, true[:, 2:]], atol=1e-7)
+    # CartPole moves by the speed that it had before the step.
+    differenced = shown(kind="difference", channels=[1, 3], positions=[0, 2], period=0.02)
+    np.testing.assert_allclose(differenced[1:, [1, 3]], true[:-1, [1, 3]], atol=1e-5)
     wrapped = shown(kind="wrap", channels=[1])
     np.testing.assert_allclose(wrapped[:, 1], true[:, 1] + 2 * np.pi * (true[:, 1] < 0), atol=1e-6)
     np.testing.assert_array_equal(shown(kind="delete", channels=[0, 2]), true[:, [1, 3]])

@@ -100,6 +100,34 @@ class FilterObservation(DistortObservation):
         return channels
 
 
+class DifferenceObservation(DistortObservation):
+    """Make `channels` show the change of `positions` over the last step, divided by `period`."""
+
+    lossy, instant, keeps_terms = True, False, True
+
+    def __init__(
+        self, env: gym.Env, channels: Sequence[int], positions: Sequence[int], period: float
+    ) -> None:
+        super().__init__(env, channels=channels, positions=positions, period=period)
+        self._speeds = arguments.indices(channels, "channels", self.size)
+        self._positions = arguments.indices(positions, "positions", self.size)
+        self._period = arguments.number(period, "period")
+        if len(self._positions) != len(self._speeds):
+            raise InputError(f"positions must name one for each of {len(self._speeds)} channels.")
+        if self._period <= 0:
+            raise InputError(f"period must be more than 0, not {period}.")
+        self._last: np.ndarray | None = None
+
+    def forget(self) -> None:
+        self._last = None
+
+    def sense(self, channels: np.ndarray) -> np.ndarray:
+        now = channels[self._positions]
+        channels[self._speeds] = 0 if self._last is None else (now - self._last) / self._period
+        self._last = now
+        return channels
+
+
 class ZeroObservation(DistortObservation):
     """Make `channels` read 0."""
 

@@ -41,6 +41,7 @@ KINDS: dict[str, Callable[..., gym.Env]] = {
     "delay": sensors.LagObservation,
     "zero": sensors.ZeroObservation,
     "filter": sensors.FilterObservation,
+    "difference": sensors.DifferenceObservation,
     "delete": sensors.DeleteObservation,
     "permute_actions": actions.PermuteActions,
     "action_scale": actions.ScaleActions,
@@ -87,9 +88,9 @@ def _numbered(env: gym.Env, given: Mapping[str, Any]) -> dict[str, Any]:
     if given.get("actions") is not None:
         names = env.get_wrapper_attr("joint_names")
         given["actions"] = arguments.positions(given["actions"], "actions", names)
-    if given.get("channels") is not None:
-        names, terms = robot.channel_names, robot.terms
-        given["channels"] = arguments.positions(given["channels"], "channels", names, terms)
+    for key in ("channels", "positions"):
+        if given.get(key) is not None:
+            given[key] = arguments.positions(given[key], key, robot.channel_names, robot.terms)
     return given
 
 

@@ -154,12 +154,10 @@ class _Trainer:
         for observation, action in zip(shown, chosen, strict=True):
             rows.append(running.observation(observation))
             running.action(action)
-        inputs, wanted, sensed = (
-            np.array(rows),
-            true.copy(),
-            self.structure.stacked(self.structure.sensed),
-        )
-        wanted[..., sensed] = np.roll(true[..., sensed], -self.ahead, axis=0)
+        inputs, wanted = np.array(rows), true.copy()
+        for fault in (fault for fault in self.hypothesis if fault.foresight):
+            at = self.structure.stacked(fault.witnesses)
+            wanted[..., at] = np.roll(wanted[..., at], -fault.foresight, axis=0)
         # The last steps before a fall are beyond saving, and their errors would drown the rest.
         ends = [each.steps - self.ahead - LOST_STEPS * each.terminated for each in episodes]
         is_kept = np.arange(len(true))[:, None] <= ends

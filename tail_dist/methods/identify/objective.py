@@ -8,6 +8,7 @@ import numpy as np
 
 from tail_dist.episodes import Episode, ObservationLayout
 from tail_dist.faults import Fault, Hypothesis, Stage, Structure
+from tail_dist.faults.fault import WORTH
 from tail_dist.methods.identify.likelihood import Likelihood
 from tail_dist.methods.source.simulators import Replayer, Simulator
 from tail_dist.rollout.requests import Script
@@ -17,8 +18,6 @@ STAND_INS = 4
 MOTOR_SPREAD = 0.04
 MOST_REPLAYED_STEPS, MOST_WINDOWS = 120, 24
 QUICK_EPISODES = 2
-WORTH = 100
-"""However many steps there are, they count as this many at most: the model's errors repeat."""
 BEYOND_LUCK = 150.0
 LOCAL_SHARE = 1 / 3
 EXPLAINED = 1.0
@@ -45,6 +44,7 @@ class Objective:
         """`episodes` come most telling first. `own_misfit` is a model's, on the source's steps."""
         self.structure, self.layout, self.simulator = structure, layout, simulator
         self.second, self.own_misfit = second, own_misfit
+        self.whole = [episode.observations for episode in episodes[:MOST_WINDOWS]]
         self.episodes = _windows(episodes, simulator)
         rows = np.arange(max(episode.steps for episode in self.episodes) + 1)
         self.logged = np.stack(

@@ -51,9 +51,11 @@ def review_of(
         doubts.append("The last episodes point to another map. Give it more target steps.")
 
     changes = []
-    for fault in diagnosis.by_importance(told) if diagnosis.is_credible or tried.repaired else ():
-        for change in fault.describe(objective.about(told)):
-            notes = [STAND_IN] * (fault.needs_estimator and source.is_live)
+    # So is what an estimator may fail to mend.
+    story = told if tried.repaired else told.plus(f for f in found if f.needs_estimator)
+    for fault in diagnosis.by_importance(story) if diagnosis.is_credible or tried.repaired else ():
+        for change in fault.describe(objective.about(story)):
+            notes = [STAND_IN] * (fault.needs_estimator and source.is_live and fault in tried)
             changes.append(replace(change, text=" ".join([change.text, *notes])))
     advice = [CUT_SHORT] if is_cut_short(source, inverse_of(source, tried)) else []
     is_sound = diagnosis.is_explained and not found.named and not tried.named

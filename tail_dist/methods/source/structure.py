@@ -7,13 +7,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
+from scipy.spatial.transform import Rotation
 
 from tail_dist.episodes import ActionSpec, Episode
+from tail_dist.faults.differenced_speeds import speed_residual
 from tail_dist.faults.structure import Joints, Structure
-from tail_dist.maps import Echo
+from tail_dist.faults.world_frame import fit_odometry
+from tail_dist.maps import Echo, UndoMap
 from tail_dist.maps.explain.wording import runs
 from tail_dist.methods.source.transitions import Transitions
-from tail_dist.rollout.requests import EpisodeRequest, Script
+from tail_dist.rollout.requests import Drive, EpisodeRequest, Script
 
 if TYPE_CHECKING:
     from tail_dist.methods.source.knowledge import Source
@@ -33,9 +36,13 @@ def find_structure(source: "Source") -> Structure:
     sensed = np.setdiff1d(
         np.flatnonzero(_is_driven(episodes, 0.1 if source.is_live else 0.002)), computed
     )
-    vectors, turn = _imu(steps, sensed)
-    free = np.setdiff1d(sensed, [at for vector in vectors.values() for at in vector])
+    quaternions = _quaternions(steps, sensed)
+    free = np.setdiff1d(sensed, np.add.outer(quaternions, range(4)))
+    vectors, turn = _imu(steps, free)
+    free = np.setdiff1d(free, [at for vector in vectors.values() for at in vector])
     joints = Joints() if spec.is_discrete else _joints(steps, free)
+    if len(joints.speeds):
+        joints = replace(joints, speed_residual=speed_residual(joints, steps.before, steps.after))
     if len(joints):
         joints = _as_servos(source, joints) if source.is_live else _as_logged_servos(source, joints)
         if not source.is_live:  # Nothing is known of a joint that a recording holds still.
@@ -55,7 +62,8 @@ def find_structure(source: "Source") -> Structure:
     seen = np.concatenate([steps.observations, source.usual_states])
     bounds = np.stack([seen.min(axis=0), seen.max(axis=0)])
     parts = mean, deviation, bounds, action_deviation, sensed, copies, echoes, joints, vectors, turn
-    return Structure(source.domain.observations, spec, *parts)
+    structure = Structure(source.domain.observations, spec, *parts, quaternions)
+    return replace(structure, odometry=_odometry(source, structure, episodes))
 
 
 def find_echoes(episodes: Sequence[Episode], spec: ActionSpec) -> list[Echo]:
@@ -139,6 +147,38 @@ def _imu(steps: Transitions, sensed: np.ndarray) -> tuple[dict[str, np.ndarray],
             if (fit := _correlations(swept, change).item()) > best[0]:
                 best = fit, {"gyro": gyro, "gravity": down}, fit * change.std() / swept.std()
     return best[1:]
+
+
+def _odometry(
+    source: "Source", structure: Structure, random: Sequence[Episode]
+) -> dict[str, np.ndarray]:
+    usual = list(dict.fromkeys([*source.reference, *random]))
+    samples = {name: usual for name in structure.vectors if name != "gravity"}
+    if "velocity" in samples and source.is_live:
+        # A policy that sees its velocity turned walks sideways, as no other episode does.
+        turns = Rotation.from_rotvec(np.outer(np.linspace(-1.5, 1.5, 8), [0, 0, 1])).as_matrix()
+        maps = [structure.turned(["velocity"], turn) for turn in turns]
+        layout, steps = structure.observations, min(200, source.problem.horizon)
+        samples["velocity"] = source.domain.collect(
+            [
+                EpisodeRequest(Drive(0, UndoMap(each, layout, layout)), steps, seed)
+                for seed, each in enumerate(maps)
+            ]
+        )
+    return {
+        name: fit_odometry(structure, name, [episode.observations for episode in episodes])
+        for name, episodes in samples.items()
+    }
+
+
+def _quaternions(steps: Transitions, sensed: np.ndarray) -> list[int]:
+    """Four channels in a row whose squares add up to 1, as no three of them do."""
+    starts = []
+    for at in (at for at in sensed.tolist() if np.isin(at + np.arange(4), sensed).all()):
+        squares = steps.after[:, at : at + 4] ** 2
+        if np.abs(squares.sum(axis=1) - 1).mean() < min(1e-3, squares.mean(axis=0).min() / 10):
+            starts.append(at)
+    return starts
 
 
 def _joints(steps: Transitions, free: np.ndarray) -> Joints:

@@ -86,6 +86,21 @@ def test_a_reality_gap_is_no_fault(source, own_run):
             {"kind": "delay", "steps": 2, "channels": ["gyro", "gravity", "q", "dq"]},
             {"kind": "delay", "steps": 2},
         ),
+        ({"kind": "delay", "steps": 1}, {"kind": "delay", "steps": 1, "side": "sensors"}),
+        pytest.param(
+            {"kind": "delay_actions", "steps": 1},
+            {"kind": "delay", "steps": 1, "side": "actions"},
+            marks=slow,
+        ),
+        pytest.param(
+            {"kind": "delay", "steps": 3, "channels": ["gyro", "gravity"]},
+            {"kind": "delay", "steps": 3, "channels": [0, 1, 2, 3, 4, 5]},
+            marks=slow,
+        ),
+        (
+            {"kind": "difference", "channels": "dq", "positions": "q", "period": 0.02 / 0.05},
+            {"kind": "filter", "differenced": True},
+        ),
         pytest.param({"kind": "quaternion"}, {"kind": "frame", "read_as": "xyzw"}, marks=slow),
         pytest.param({"kind": "zero", "channels": ["gyro"]}, {"kind": "dead"}, marks=slow),
     ],

@@ -8,6 +8,8 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
+from gymnasium.wrappers import TransformAction
+from scipy.spatial.transform import Rotation
 
 import tail_dist
 from benchmarks.repair.tasks import TASKS, Bench
@@ -95,6 +97,83 @@ def test_another_control_rate_is_named_with_its_factor(hopper, skip, factor):
         ("rate", factor)
     ]
     assert outcome.undo.is_identity
+
+
+def test_outputs_from_minus_1_to_1_for_a_range_from_0_to_1(roomy_hopper):
+    def target():
+        space = roomy().action_space
+        return TransformAction(roomy(), lambda a: np.r_[a[:2], (a[2] + 1) / 2], space)
+
+    outcome, _ = roomy_hopper.adapt(target, 3000, seed=0)
+    scale, offset = outcome.findings.changes
+    assert {"kind": "action_scale", "actions": [2], "factor": 0.5}.items() <= scale.items()
+    assert {"kind": "action_offset", "actions": [2], "offset": [0.5]}.items() <= offset.items()
+    assert outcome.verdict == "restored"
+    assert roomy_hopper.recovery(target, outcome.undo, episodes=3) > 0.95
+
+
+@slow
+def test_other_gains_are_named_motor_by_motor(hopper):
+    def target():
+        return distort(hopper.make_source(), [{"kind": "action_scale", "factor": [1.5, 2, 1]}])
+
+    outcome, _ = hopper.adapt(target, 3000, seed=0)
+    named = [(each["kind"], each["actions"], each["factor"]) for each in outcome.findings.changes]
+    assert named == [("action_scale", [0], 1.5), ("action_scale", [1], 2)]
+    assert outcome.verdict == "restored"
+    assert hopper.recovery(target, outcome.undo, episodes=3) > 0.95
+
+
+@pytest.mark.parametrize(
+    ("convert", "given", "read_as"),
+    [
+        (lambda sent: Rotation.from_rotvec(sent).as_euler("xyz"), "xyz", "rotvec"),
+        pytest.param(
+            lambda sent: Rotation.from_euler("XYZ", sent).as_rotvec(), "rotvec", "XYZ", marks=slow
+        ),
+    ],
+)
+def test_a_rotation_in_another_form_names_its_three_actions(hopper, convert, given, read_as):
+    def target():
+        env = hopper.make_source()
+        return TransformAction(env, convert, env.action_space)
+
+    outcome, _ = hopper.adapt(target, 3000, seed=0)
+    (change,) = outcome.findings.changes
+    expected = {"kind": "frame", "actions": [0, 1, 2], "given": given, "read_as": read_as}
+    assert expected.items() <= change.items() and outcome.undo.is_identity
+
+
+@slow
+@pytest.mark.parametrize(
+    ("spec", "expected"),
+    [
+        (
+            {"kind": "delete", "channels": [5, 6]},
+            {"kind": "dead", "channels": [5, 6], "missing": True},
+        ),
+        (
+            {"kind": "difference", "channels": [8, 9, 10], "positions": [2, 3, 4], "period": 0.008},
+            {"kind": "filter", "channels": [8, 9, 10], "differenced": True},
+        ),
+        (
+            {"kind": "delay", "steps": 3, "channels": [4, 10]},
+            {"kind": "delay", "channels": [4, 10], "steps": 3, "side": "sensors"},
+        ),
+        (
+            {"kind": "delay_actions", "steps": 3, "actions": [1]},
+            {"kind": "delay", "actions": [1], "steps": 3, "side": "actions"},
+        ),
+    ],
+)
+def test_what_is_lost_is_named_and_an_estimator_stands_in(hopper, spec, expected):
+    def target():
+        return distort(hopper.make_source(), [spec])
+
+    outcome, _ = hopper.adapt(target, 3000, seed=0)
+    (change,) = outcome.findings.changes
+    assert expected.items() <= change.items() and outcome.verdict == "restored"
+    assert hopper.recovery(target, outcome.undo, episodes=3) > 0.95
 
 
 @pytest.fixture(scope="module")
