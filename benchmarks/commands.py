@@ -38,8 +38,24 @@ CALL = (
     "import tail_dist; from tail_dist.config.reading import read_data; "
     "tail_dist.adapt(**read_data('run.yaml'), workers=0, tracking=False, out='call')"
 )
+FIRST_PAGE = """
+import os, signal, subprocess, sys, time, urllib.request
+command = [sys.executable, "-m", "tail_dist", "ui", "--port=5917"]
+server = subprocess.Popen(command, start_new_session=True)
+while server.poll() is None:
+    try:
+        urllib.request.urlopen("http://127.0.0.1:5917")
+        os.killpg(server.pid, signal.SIGTERM)
+        server.wait()
+        sys.exit()
+    except OSError:
+        time.sleep(0.2)
+sys.exit(1)
+"""
+WITHOUT_INPUT = ("help", "demo")
 COMMANDS = {
     "help": "-m tail_dist --help",
+    "demo": "-m tail_dist demo cache=false",
     "record": "-m tail_dist record run.yaml log.csv --policy policy.onnx --seed 0 "
     "--steps {log_steps} --episode-steps 200",
     "inspect": "-m tail_dist inspect log.csv",
@@ -52,6 +68,7 @@ COMMANDS = {
     "evaluate": "-m tail_dist evaluate here --episodes 3",
     "export": "-m tail_dist export here --force",
     "sync": "-m tail_dist sync here",
+    "ui": f"-c {shlex.quote(FIRST_PAGE)}",
     "sweep": "-m tail_dist sweep sweep.yaml workers=0 out=swept",
     "train-source": "-m tail_dist train-source run.yaml out=trained "
     "'policy={{train: {{max_steps: {training_steps}}}}}'",
@@ -100,16 +117,14 @@ def main() -> None:
             prepare(root / name, given)
         print("| | small | large | ratio | largest process |\n" + "| --- " * 5 + "|")
         for command in options.only:
-            costs = []
-            for name, given in INPUTS.items():
-                words = shlex.split(COMMANDS[command].format(**vars(given)))
-                costs.append(cost_of(words, root / name))
-            small, large = costs
-            print(
-                f"| {command} | {small.cpu:.1f} s | {large.cpu:.1f} s "
-                f"| {large.cpu / small.cpu:.1f}× | {large.gigabytes:.1f} GB |",
-                flush=True,
+            small, *large = (
+                cost_of(shlex.split(COMMANDS[command].format(**vars(INPUTS[name]))), root / name)
+                for name in (["small"] if command in WITHOUT_INPUT else INPUTS)
             )
+            cells = [f"{small.cpu:.1f} s", "", "", f"{small.gigabytes:.1f} GB"]
+            for cpu, _, gigabytes in large:
+                cells[1:] = f"{cpu:.1f} s", f"{cpu / small.cpu:.1f}×", f"{gigabytes:.1f} GB"
+            print(f"| {command} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tail_dist.cluster.training_settings import Regime
-from tail_dist.cluster.training_task import Task, returns
+from tail_dist.cluster.training_task import STEPS_A_MEASURE, Task, returns
 from tail_dist.episodes import Episode
 from tail_dist.policies.network import NetworkPolicy
 
@@ -136,18 +136,26 @@ def train_until_stopped(
 
 def with_entropy(task: Task, snapshot: "Snapshot", entropy: float) -> "Snapshot":
     """The entropy is that over the states which the tempered policy itself visits."""
-    return _hottest(task, snapshot, lambda policy, runs: task.entropy(policy, runs) <= entropy)
+    # It takes many states, and a few long episodes have those.
+    length = sum(episode.steps for episode in task.random_episodes) / len(task.random_episodes)
+    episodes = min(2 * EPISODES_A_MEASURE, math.ceil(STEPS_A_MEASURE / length))
+    return _hottest(
+        task, snapshot, lambda policy, runs: task.entropy(policy, runs) <= entropy, episodes
+    )
 
 
 def _hottest(
-    task: Task, snapshot: "Snapshot", holds: Callable[[NetworkPolicy, list[Episode]], bool]
+    task: Task,
+    snapshot: "Snapshot",
+    holds: Callable[[NetworkPolicy, list[Episode]], bool],
+    episodes: int = 2 * EPISODES_A_MEASURE,
 ) -> "Snapshot":
     """Bisect for the highest temperature at which a policy and its episodes pass a test."""
     low, high = -8.0, 12.0
     for _ in range(12):
         middle = (low + high) / 2
         policy = snapshot.tempered(math.exp(middle)).policy()
-        if holds(policy, task.run(policy, 2 * EPISODES_A_MEASURE)):
+        if holds(policy, task.run(policy, episodes)):
             low = middle
         else:
             high = middle

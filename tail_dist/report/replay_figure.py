@@ -27,7 +27,8 @@ def replay_figure(replay: Replay, names: Sequence[str] | None) -> Figure:
         axes.plot(replay.before[:, channel], "--", color=COLOURS[1], label="the healthy source")
         axes.plot(replay.after[:, channel], color=COLOURS[0], label="the source with the faults")
         axes.set_title(printable(names[channel]), fontsize=10, parse_math=False)
-        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+        axes.yaxis.set_major_locator(MaxNLocator(4))
         axes.spines[["top", "right"]].set_visible(False)
         if place > len(channels) - columns:
             axes.set_xlabel("step")

@@ -17,7 +17,7 @@ target = {"distortions": [{"kind": "wiring", "seed": 1}]}
 settings = {"score_episodes": 0, "workers": 0, "tracking": False}
 result = tail_dist.adapt(sys.argv[1], "Hopper-v5", target, **settings)
 assert result.verdict == "restored"
-loaded = {"torch", "ot", "scipy.stats", "ray", "mlflow"} & set(sys.modules)
+loaded = {"torch", "ot", "scipy.stats", "pyarrow", "ray", "mlflow"} & set(sys.modules)
 assert not loaded, loaded
 """
 

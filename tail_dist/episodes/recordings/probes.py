@@ -8,8 +8,8 @@ import numpy as np
 from tail_dist.episodes.recordings.boundaries import ordered_rows
 from tail_dist.episodes.recordings.columns import ColumnSettings
 from tail_dist.episodes.recordings.conversion import numbering
-from tail_dist.episodes.recordings.csv_file import read_table, write_columns
 from tail_dist.episodes.recordings.fitting import clipped_share, fit_actions
+from tail_dist.episodes.recordings.formats import format_module
 from tail_dist.episodes.spaces import ActionSpec
 from tail_dist.episodes.stored import expanded, reading
 
@@ -20,13 +20,13 @@ def write_probes(path: str | Path, sequences: Sequence[np.ndarray]) -> None:
     actions = np.concatenate(sequences)
     for number, values in enumerate(actions.reshape(len(actions), -1).T):
         columns[f"action_{number}"] = values
-    write_columns(Path(path), columns)
+    format_module("CSV").write_columns(Path(path), columns)
 
 
 def read_probes(given: str | Path, actions: ActionSpec) -> list[np.ndarray]:
     path = expanded(given)
     with reading(path, "a probe file"):
-        table = read_table(path, ColumnSettings(), needs_observations=False)
+        table = format_module("CSV").read_table(path, ColumnSettings(), needs_observations=False)
         table.require(table.selection.actions)
         rows = ordered_rows(table)
         values = table.stacked(table.selection.actions)[rows.order]
