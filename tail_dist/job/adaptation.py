@@ -21,7 +21,7 @@ from tail_dist.errors import InputError
 from tail_dist.job import inputs
 from tail_dist.job.engines import Engine, local_engine, ray_engine, run_method
 from tail_dist.job.live_target import LiveTarget
-from tail_dist.job.outputs import save_figures, save_outcome
+from tail_dist.job.outputs import save_figures, save_outcome, spared
 from tail_dist.job.policy_check import check_policies, refuse_fatal
 from tail_dist.job.reporting import Listener, RunReporter
 from tail_dist.job.result import Result
@@ -254,7 +254,7 @@ class _Run:
         self.ledger.position = spent.steps
         self.reporter.metrics(metrics)
         self.progress.phase("Drawing the figures")
-        with _spared("The figures could not be drawn"):
+        with spared("The figures could not be drawn"):
             files |= save_figures(folder, outcome, self.scorer)
         details = {
             "verdict": outcome.verdict,
@@ -277,7 +277,7 @@ class _Run:
             "files": files,
             "seconds": self.progress.seconds(),
         }
-        with _spared("The report could not be written"):
+        with spared("The report could not be written"):
             log = self.target if isinstance(self.target, Recording) else None
             figures = folder.path / FIGURES
             page = report_page(details, outcome.undo, self.source.actions, figures, log)
@@ -329,15 +329,6 @@ class _Run:
             first_cap=self.ledger.first_cap,
             checkpoints=StoredCheckpoints(folder, self.ledger, parameters_of(config.as_data())),
         )
-
-
-@contextmanager
-def _spared(failure: str) -> Iterator[None]:
-    """The verdict cost target steps, and a picture must not take it away."""
-    try:
-        yield
-    except Exception as error:
-        print(f"{failure}: {error!r}", file=sys.stderr)
 
 
 def _domain(side: inputs.Side, layout: ObservationLayout, rewards: bool) -> Domain:

@@ -1,7 +1,9 @@
 """Writing what a method found into the run folder."""
 
 import shutil
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from tail_dist.episodes import Episode
@@ -58,6 +60,15 @@ def write_figures(folder: RunFolder, figures: Mapping[str, "Figure | None"]) -> 
         if figure is not None:
             save_figure(figure, folder.path / FIGURES / name)
     folder.publish(folder.path / FIGURES)
+
+
+@contextmanager
+def spared(failure: str) -> Iterator[None]:
+    """The verdict cost target steps, and a picture must not take it away."""
+    try:
+        yield
+    except Exception as error:
+        print(f"{failure}: {error!r}", file=sys.stderr)
 
 
 def _paths(outcome: Outcome, scorer: Scorer | None) -> Mapping[str, Sequence[Episode]]:

@@ -12,7 +12,7 @@ from tail_dist.config.variables import variables_in
 from tail_dist.errors import InputError
 from tail_dist.job import inputs
 from tail_dist.job.adaptation import warn_untracked
-from tail_dist.job.outputs import write_figures
+from tail_dist.job.outputs import spared, write_figures
 from tail_dist.job.policy_check import check_policies, refuse_fatal
 from tail_dist.report.progress import Progress
 from tail_dist.report.sweep_summary import TrialRecord, summary_csv, summary_metrics
@@ -54,7 +54,8 @@ def run_sweep(sweep: Sweep, name: str = "sweep") -> SweepResult:
         raise InputError("The key 'target' is missing.")
     if any(config.approve for config in examples):
         raise InputError("A sweep's trials run unattended, so approve must be false.")
-    metric = sweep.settings.metric or ("undo_error" if first.is_experiment else "success")
+    is_scored = first.is_experiment and first.score_episodes
+    metric = sweep.settings.metric or ("undo_error" if is_scored else "success")
     location = run_location(first.out, name)
     settings = sweep.as_data() | {"out": location}
     parameters = parameters_of(settings)
@@ -181,11 +182,10 @@ def _summarise(sweep: Sweep, folder: RunFolder, metric: str) -> list[TrialRecord
     MetricsLog(folder.path / METRICS).add(step, summary_metrics(trials, metric))
     listed = [key for key, axis in axes.items() if axis.listed and key != "seed"]
     drawn = [key for key, axis in axes.items() if not axis.listed and key != "seed"]
-    write_figures(
-        folder,
-        {
+    with spared("The figures could not be drawn"):
+        figures = {
             "heat_map.png": heat_map(trials, listed, metric),
             "curves.png": curves_by_key(trials, listed, drawn, metric),
-        },
-    )
+        }
+        write_figures(folder, figures)
     return trials

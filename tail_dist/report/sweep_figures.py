@@ -82,7 +82,8 @@ def curves_by_key(
 
 def _draw_band(axis: Axes, trials: Sequence[TrialRecord], metric: str, colour: str) -> None:
     curves = [np.array(trial.curves[metric]) for trial in trials if metric in trial.curves]
-    if not curves:
+    # Behind a delay, the errors are NaN.
+    if not (curves := [curve for curve in curves if np.isfinite(curve).all(axis=1).any()]):
         return
     steps = np.linspace(min(c[0, 0] for c in curves), max(c[-1, 0] for c in curves), 100)
     # A trial that ended early keeps its last value.
@@ -117,7 +118,7 @@ def _draw_finals(
         )
         for text in legend.get_texts():
             text.set_parse_math(False)
-    if _is_error(metric):
+    if _is_error(metric) and len(finals(trials, metric)):
         axis.set_yscale("log")
     axis.set_title(f"Last {metric.replace('_', ' ')}", fontsize=11, parse_math=False)
     axis.spines[["top", "right"]].set_visible(False)

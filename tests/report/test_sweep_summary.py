@@ -1,5 +1,9 @@
 import subprocess
 
+import pytest
+
+from tail_dist.report.figures import save_figure
+from tail_dist.report.sweep_figures import curves_by_key
 from tail_dist.report.sweep_summary import TrialRecord, grouped, summary_metrics, title
 from tail_dist.store import version
 
@@ -25,6 +29,13 @@ def test_the_summary_counts_every_trial_and_averages_those_that_ended():
     assert (summary["trials"], summary["trials/failed"], summary["trials/error"]) == (3, 1, 0)
     assert (summary["recovery/mean"], summary["recovery/max"]) == (0.75, 1)
     assert "undo_error/mean" not in summary
+
+
+@pytest.mark.parametrize("errors", [{}, {"undo_error": float("nan")}])
+def test_curves_are_drawn_where_no_trial_has_an_error_to_show(errors, tmp_path):
+    trials = [trial(value, wasserstein=1, **errors) for value in range(2)]
+    save_figure(curves_by_key(trials, ["key"], [], "undo_error"), tmp_path / "curves.png")
+    assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_the_commit_is_the_packages_own_and_not_that_of_a_project_around_it(tmp_path, monkeypatch):
