@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
-EXTRAS := sb3,mujoco,box2d,dm-control,minari,hdf5,ros,minigrid,onnx,gpu,dev
+EXTRAS := sb3,mujoco,box2d,atari,dm-control,minari,hdf5,ros,minigrid,onnx,gpu,dev
 
 # pip would take minutes to compile every file, so Python compiles what is imported. It must keep
 # the result, or each of Ray's processes starts several times slower.

@@ -1,1 +1,1 @@
-"""Camera faults on two tasks that are seen as pixels."""
+"""Camera faults on tasks that are seen as pixels."""

@@ -3,8 +3,7 @@
 import argparse
 import json
 from collections import Counter
-from functools import cache
-from itertools import product
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,8 @@ from matplotlib.figure import Figure
 from platformdirs import user_cache_path
 
 from benchmarks.pixels.cells import Goal, run_cell
-from benchmarks.pixels.faults import BUDGETS, distortions
+from benchmarks.pixels.faults import distortions, faults_of
+from benchmarks.pixels.scenes import SCENES
 from benchmarks.pixels.tasks import TASKS, grid
 from tail_dist.envs.distortions import distort
 from tail_dist.episodes.stored import atomic_path, to_json
@@ -24,8 +24,8 @@ STRIP = {"combined": "BGR, turned 180°", "prism": "30°, shifted, tinted", "gre
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tasks", nargs="+", choices=list(TASKS), default=list(TASKS))
-    parser.add_argument("--faults", nargs="+", choices=list(BUDGETS), default=list(BUDGETS))
+    parser.add_argument("--tasks", nargs="+", choices=[*TASKS, *SCENES], default=[*TASKS, *SCENES])
+    parser.add_argument("--faults", nargs="+", help="All of each task's, unless some are named.")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--method", default="auto", choices=["auto", "tail", "adversarial"])
     parser.add_argument("--out", type=Path, default=Path("runs/pixels"))
@@ -33,17 +33,26 @@ def main():
     parser.add_argument("--strip", type=Path, help="Draw the grid's frames into this PNG file.")
     options = parser.parse_args()
 
-    @cache
+    @lru_cache(maxsize=1)
     def goals(task):
-        return [Goal(task, options.cache, other_goal) for other_goal in (False, True)]
+        return [
+            Goal(task, options.cache, other_goal)
+            for other_goal in (False, True)[: 1 + (task in TASKS)]
+        ]
 
     def folder(task, fault, seed):
-        return options.out / options.method / task / fault.replace(" ", "-") / str(seed)
+        return (
+            options.out
+            / options.method
+            / task.replace(" ", "-")
+            / fault.replace(" ", "-")
+            / str(seed)
+        )
 
     def result(task, fault, seed):
         file = folder(task, fault, seed) / "result.json"
         if not file.exists():
-            cell = run_cell(*goals(task), fault, seed, options.method, file.parent)
+            cell = run_cell(goals(task), fault, seed, options.method, file.parent)
             with atomic_path(file) as scratch:
                 scratch.write_text(to_json(cell, indent=2))
         return json.loads(file.read_text())
@@ -51,7 +60,8 @@ def main():
     print("| task | fault | no map | recovery | second policy | exact | frames | verdicts | s |")
     print("| --- " * 9 + "|")
     peak = 0
-    for task, fault in product(options.tasks, options.faults):
+    rows = [(task, fault) for task in options.tasks for fault in faults_of(task)]
+    for task, fault in (row for row in rows if not options.faults or row[1] in options.faults):
         cells = [result(task, fault, seed) for seed in range(options.seeds)]
         peak = max(peak, *(cell["peak_megabytes"] for cell in cells))
         print(f"| {task} | {fault} | {' | '.join(summary(cells))} |", flush=True)
@@ -63,7 +73,7 @@ def main():
 def summary(cells):
     def recovery(name):
         values = [cell[name] for cell in cells]
-        return f"{np.mean(values):.2f} ({min(values):.2f})"
+        return "–" if None in values else f"{np.mean(values):.2f} ({min(values):.2f})"
 
     naive = [cell["naive"] for cell in cells if cell["naive"] is not None]
     verdicts = Counter(cell["verdict"] for cell in cells)

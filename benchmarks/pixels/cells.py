@@ -1,5 +1,6 @@
 """Running and scoring one cell. The source's episodes and the baselines serve every cell."""
 
+import pickle
 import resource
 import time
 from functools import cached_property, partial
@@ -8,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.pixels import tasks
-from benchmarks.pixels.faults import BUDGETS, distortions
+from benchmarks.pixels.faults import BUDGETS, SCENE_STEPS, distortions
+from benchmarks.pixels.scenes import SCENES, STEPS
 from tail_dist.envs.opening import open_distorted
 from tail_dist.maps.explain import explain
 from tail_dist.maps.storage import save_map
@@ -26,32 +28,43 @@ HORIZON = 40
 STEPS_A_FRAME = 0.8
 """Budgets are in frames, and every reset shows one too."""
 EPISODES, NAIVE_EPISODES = 100, 20
+SCENE_EPISODES = {"pong": 4, "breakout": 4, "racing": 3, "table": 30, "two cameras": 30}
 
 
 class RememberingSource(LiveDomain):
-    """The method's source requests do not depend on the cell, unless they carry a map."""
+    """Most of the method's source requests do not depend on the cell."""
 
     def __init__(self, pool):
         super().__init__(pool)
         self._known = {}
+        self.spared = 0.0
+        """The CPU seconds that the remembered episodes would have taken again."""
 
     def collect(self, requests):
         if any(getattr(each.behaviour, "undo", None) for each in requests):
             return super().collect(requests)
-        key = tuple((type(each.behaviour), each.seed, each.max_steps) for each in requests)
-        if key not in self._known:
-            self._known[key] = super().collect(requests)
-        return self._known[key]
+        key = pickle.dumps(requests)
+        if key in self._known:
+            self.spared += self._known[key][1]
+        else:
+            start = time.process_time()
+            self._known[key] = super().collect(requests), time.process_time() - start
+        return self._known[key][0]
 
 
 class Goal:
-    """A task with one of its goals, and the policy that was trained for it."""
+    """A task with one of its goals, and the policy for it."""
 
     def __init__(self, task: str, cache: Path, other_goal: bool):
-        self.task, self.make = task, partial(tasks.TASKS[task], other_goal)
+        self.task, self.horizon = task, STEPS.get(task, HORIZON)
+        self.count = SCENE_EPISODES.get(task, EPISODES)
+        if task in SCENES:
+            self.make, policy = SCENES[task]
+        else:
+            self.make = partial(tasks.TASKS[task], other_goal)
+            policy = tasks.policy(task, cache, other_goal).path
         spaces = Runner(self.make, Role.SOURCE)
-        path = tasks.policy(task, cache, other_goal).path
-        self.policy = load_policy(path, spaces.observations, spaces.actions)
+        self.policy = load_policy(policy, spaces.observations, spaces.actions)
 
     def pool(self, specs, role):
         return LocalPool(Runner(partial(open_distorted, self.make, {}, specs), role, [self.policy]))
@@ -60,8 +73,9 @@ class Goal:
     def source(self):
         return RememberingSource(self.pool([], Role.SOURCE))
 
-    def episodes(self, specs, undo, count=EPISODES):
-        requests = [EpisodeRequest(Drive(0, undo), HORIZON, seed) for seed in range(count)]
+    def episodes(self, specs, undo, count=None):
+        seeds = range(count or self.count)
+        requests = [EpisodeRequest(Drive(0, undo), self.horizon, seed) for seed in seeds]
         return LiveDomain(self.pool(specs, Role.SCORER)).collect(requests)
 
     @cached_property
@@ -72,27 +86,28 @@ class Goal:
     @cached_property
     def random(self):
         domain, rng = LiveDomain(self.pool([], Role.SCORER)), np.random.default_rng(0)
-        scripts = [Script(domain.actions.sample(rng, HORIZON)) for _ in range(EPISODES)]
-        return domain.collect([EpisodeRequest(s, HORIZON, n) for n, s in enumerate(scripts)])
+        scripts = [Script(domain.actions.sample(rng, self.horizon)) for _ in range(self.count)]
+        return domain.collect([EpisodeRequest(s, self.horizon, n) for n, s in enumerate(scripts)])
 
-    def recovery(self, specs, undo, count=EPISODES):
+    def recovery(self, specs, undo, count=None):
         reference, random = mean_return(self.reference[:count]), mean_return(self.random[:count])
         return (mean_return(self.episodes(specs, undo, count)) - random) / (reference - random)
 
 
-def run_cell(first: Goal, second: Goal, fault: str, seed: int, method: str, folder: Path) -> dict:
+def run_cell(goals: list[Goal], fault: str, seed: int, method: str, folder: Path) -> dict:
+    first, *others = goals
     specs, resets = distortions(fault, first.task, seed), []
     target = LiveDomain(
         first.pool(specs, Role.TARGET),
-        int(STEPS_A_FRAME * BUDGETS[fault]),
+        SCENE_STEPS if first.task in SCENES else int(STEPS_A_FRAME * BUDGETS[fault]),
         rewards=False,
         observer=lambda requests, _: resets.extend(requests),
     )
-    start = time.process_time()
-    problem = Problem([first.policy], first.source, target, HORIZON, seed)
+    start, spared = time.process_time(), first.source.spared
+    problem = Problem([first.policy], first.source, target, first.horizon, seed)
     outcome = run_method(problem, MethodSettings(method))
-    seconds, undo = time.process_time() - start, outcome.undo
-    save_map(undo, folder)
+    seconds, undo = time.process_time() - start + first.source.spared - spared, outcome.undo
+    save_map(undo, folder, outcome.findings)
     states = np.concatenate([episode.observations for episode in first.reference])[:200]
     shown = true_map(partial(open_distorted, first.make, {}, specs), first.make).forward(states)
     can_act = undo.source.size == undo.target.size
@@ -100,14 +115,15 @@ def run_cell(first: Goal, second: Goal, fault: str, seed: int, method: str, fold
         "distortions": specs,
         "verdict": outcome.verdict,
         "reasons": outcome.reasons,
-        "explanation": explain(undo).text(),
+        "explanation": explain(undo, outcome.findings).text(),
         "evidence": outcome.evidence,
-        "family": undo.transform.family,
         "frames": target.steps + len(resets),
         "exact": np.array_equal(undo.transform(shown), states),
         "recovery": first.recovery(specs, undo),
-        "second": second.recovery(specs, undo),
-        "naive": first.recovery(specs, None, NAIVE_EPISODES) if can_act else None,
+        "second": others[0].recovery(specs, undo) if others else None,
+        "naive": first.recovery(specs, None, min(NAIVE_EPISODES, first.count // 2))
+        if can_act
+        else None,
         "seconds": seconds,
         "peak_megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
     }

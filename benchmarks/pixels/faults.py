@@ -3,7 +3,17 @@
 import numpy as np
 
 ORDERS = ("BGR", "GRB", "BRG", "RBG", "GBR")
-SIDES = {"grid": 40, "minigrid": 36}
+SIDES = {
+    "grid": 40,
+    "minigrid": 36,
+    "pong": 80,
+    "breakout": 80,
+    "racing": 96,
+    "table": 48,
+    "two cameras": 48,
+}
+SIZES = ((0.8, 0.8), (1.05, 1.05), (1.5, 2), (0.75, 1), (1.2, 1.2))
+"""Of resized frames, as shares of the height and the width."""
 BUDGETS = {
     "order": 500,
     "flip": 500,
@@ -16,6 +26,21 @@ BUDGETS = {
     "small patch": 10_000,
     "large patch": 10_000,
 }
+
+
+SCENE_STEPS = 3_000
+GAME_FAULTS = ("order", "flip", "combined", "grey", "resized", "cropped")
+SCENE_FAULTS = {
+    "pong": GAME_FAULTS,
+    "breakout": GAME_FAULTS,
+    "racing": ("flipped BGR", "grey"),
+    "table": ("combined", "grey", "resized", "cropped"),
+    "two cameras": ("exchanged",),
+}
+
+
+def faults_of(task: str) -> tuple[str, ...]:
+    return SCENE_FAULTS.get(task, tuple(BUDGETS))
 
 
 def distortions(fault: str, task: str, seed: int) -> list[dict]:
@@ -41,7 +66,16 @@ def distortions(fault: str, task: str, seed: int) -> list[dict]:
         top, left = rng.integers(side // 6, side - side // 6 - size, 2).tolist()
         return [{"kind": "occlude", "top": top, "left": left, "height": size, "width": size}]
 
+    height, width = (round(side * share) for share in SIZES[seed % 5])
+    cuts = np.random.default_rng([seed, 9]).integers(side // 16 + 1, size=4).tolist()
+
     return {
+        "flipped BGR": [flip, {"kind": "channel_order"}],
+        "resized": [{"kind": "resize", "height": height, "width": width}],
+        "cropped": [
+            {"kind": "crop", **dict(zip(("top", "bottom", "left", "right"), cuts, strict=True))}
+        ],
+        "exchanged": [{"kind": "exchange_cameras", "first": "front", "second": "side"}],
         "order": [order],
         "flip": [flip],
         "turn": [turn],

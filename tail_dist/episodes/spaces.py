@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -57,6 +57,12 @@ class ObservationLayout:
     @cached_property
     def size(self) -> int:
         return sum(field.size for field in self.fields)
+
+    @cached_property
+    def spans(self) -> list[tuple[Field, slice]]:
+        """Each field, with its channels."""
+        ends = accumulate(field.size for field in self.fields)
+        return [(f, slice(end - f.size, end)) for f, end in zip(self.fields, ends, strict=True)]
 
     @cached_property
     def is_dict(self) -> bool:

@@ -35,6 +35,10 @@ def restored_frames(graph: Graph, channels: str, transform: FrameMap) -> str:
         hidden = graph("Relu", affine(hidden, plan["window_weight"], own_bias))
         hidden = graph("Relu", affine(hidden, plan["second_weight"], plan["second_bias"]))
         change = graph("Add", change, affine(hidden, plan["last_weight"], plan["last_bias"]))
-    levels = graph.reshape(clipped(graph("Add", change, plan["background"])), (0, -1))
+    levels = clipped(graph("Add", change, plan["background"]))
+    if "palette" in plan:
+        nearness = affine(levels, plan["palette"].T, plan["palette_bias"])
+        levels = graph("Gather", plan["palette"], graph("ArgMax", nearness, axis=3, keepdims=0))
+    levels = graph.reshape(levels, (0, -1))
     values = scaled(graph.columns(levels, plan["order"]), "span", "black")
     return values if transform.source.is_float else graph("Round", values)

@@ -15,6 +15,7 @@ from tail_dist.maps import (
     AffineMap,
     ChannelMap,
     Clip,
+    FieldMaps,
     FrameMap,
     NeuralMap,
     UndoMap,
@@ -89,6 +90,14 @@ class NumpySteps:
         plan = self.constant("PLAN", step.plan)
         call = f"{self.copied(restore)}(x.reshape(-1, x.shape[-1]), {plan})"
         return [f"x = {call}.reshape(*x.shape[:-1], -1)"]
+
+    @_lines.register
+    def _(self, step: FieldMaps) -> list[str]:
+        lines = ["whole, parts = x, []"]
+        for start, stop, frames in step.parts:
+            own = self._lines(frames) if frames else []
+            lines += [f"x = whole[..., {start}:{stop}]", *own, "parts.append(x)"]
+        return [*lines, "x = np.concatenate(parts, axis=-1)"]
 
     @_lines.register
     def _(self, step: Wrap) -> list[str]:

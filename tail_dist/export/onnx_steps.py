@@ -8,7 +8,16 @@ import numpy as np
 from tail_dist.errors import InputError
 from tail_dist.export.frames import restored_frames
 from tail_dist.export.graph import Graph
-from tail_dist.maps import ActionMap, AffineMap, ChannelMap, Clip, FrameMap, NeuralMap, Wrap
+from tail_dist.maps import (
+    ActionMap,
+    AffineMap,
+    ChannelMap,
+    Clip,
+    FieldMaps,
+    FrameMap,
+    NeuralMap,
+    Wrap,
+)
 from tail_dist.maps.program import Step, Tap
 
 
@@ -52,6 +61,14 @@ class OnnxSteps:
     @_applied.register
     def _(self, step: FrameMap, x: str) -> str:
         return self.graph.cast(restored_frames(self.graph, x, step), self.dtype)
+
+    @_applied.register
+    def _(self, step: FieldMaps, x: str) -> str:
+        parts = [
+            self.run([frames] if frames else [], self.graph.columns(x, range(start, stop)))
+            for start, stop, frames in step.parts
+        ]
+        return self.graph("Concat", *parts, axis=1)
 
     @_applied.register
     def _(self, step: Wrap, x: str) -> str:

@@ -1,6 +1,7 @@
 """Undo maps: their operations, files and explanation. Applying one needs NumPy alone."""
 
 from tail_dist.maps.echoes import Echo
+from tail_dist.maps.fields import FieldMaps
 from tail_dist.maps.frames import FrameMap
 from tail_dist.maps.operations import (
     ActionMap,
@@ -27,6 +28,7 @@ __all__ = [
     "ChannelMap",
     "Clip",
     "Echo",
+    "FieldMaps",
     "FrameMap",
     "NeuralMap",
     "Operation",

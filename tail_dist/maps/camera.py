@@ -3,8 +3,9 @@
 Pictures are (..., height, width, colours), from 0 to 1. Points are (row, column) about the centre.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -123,6 +124,22 @@ class Colouring:
 class Camera:
     view: View
     colouring: Colouring
+
+    @classmethod
+    def plain(cls, source_size: Size, target_size: Size, colours: int) -> "Camera":
+        view = View(np.eye(2), np.zeros(2), source_size, np.zeros(target_size, dtype=bool))
+        return cls(view, Colouring(np.eye(colours), np.zeros(colours)))
+
+    def coloured(self, **changes: Any) -> "Camera":
+        return Camera(self.view, replace(self.colouring, **changes))
+
+    def moved(self, matrix: np.ndarray, shift: Any = (0, 0)) -> "Camera":
+        """The camera whose point p shows what this one's `matrix @ p + shift` does."""
+        old = self.view
+        view = View(
+            old.matrix @ matrix, old.matrix @ shift + old.shift, old.source_size, old.covered
+        )
+        return Camera(view, self.colouring)
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
         """(..., source pixels, colours) -> the target's. Only its visible pixels mean anything."""

@@ -27,6 +27,8 @@ class Retouch:
     """(source pixels, width) a bias of each pixel's own, which joins its window as input."""
     layers: tuple[tuple[np.ndarray, np.ndarray], ...]
     """Weights (inputs, outputs) and biases."""
+    palette: np.ndarray | None = None
+    """(count, colours) if the source shows only these, each pixel takes the nearest."""
 
 
 def windows(size: Size) -> np.ndarray:
@@ -52,7 +54,11 @@ def restore(x: np.ndarray, plan: dict) -> np.ndarray:
         hidden = np.maximum(hidden + plan["first_bias"], 0)
         hidden = np.maximum(hidden @ plan["second_weight"] + plan["second_bias"], 0)
         change = change + hidden @ plan["last_weight"] + plan["last_bias"]
-    levels = (plan["background"] + change).clip(0, 1).reshape(len(x), -1)
+    levels = (plan["background"] + change).clip(0, 1)
+    if "palette" in plan:
+        nearness = levels @ plan["palette"].T + plan["palette_bias"]
+        levels = np.take(plan["palette"], nearness.argmax(axis=-1), axis=0)
+    levels = levels.reshape(len(x), -1)
     return np.take(levels, plan["order"], axis=-1) * plan["span"] + plan["black"]
 
 
@@ -72,9 +78,8 @@ class FrameMap:
 
     @classmethod
     def identity(cls, source: FrameFormat, target_dtype: str) -> "FrameMap":
-        view = View(np.eye(2), np.zeros(2), source.size, np.zeros(source.size, dtype=bool))
-        camera = Camera(view, Colouring(np.eye(source.colours), np.zeros(source.colours)))
-        background = np.zeros((view.covered.size, source.colours), dtype=np.float32)
+        camera = Camera.plain(source.size, source.size, source.colours)
+        background = np.zeros((camera.view.covered.size, source.colours), dtype=np.float32)
         return cls(source, replace(source, dtype=target_dtype), camera, background)
 
     def __call__(self, channels: np.ndarray) -> np.ndarray:
@@ -149,6 +154,8 @@ class FrameMap:
                 **dict(zip(("last_weight", "last_bias"), last, strict=True)),
             }
             indices["windows"] = windows(source.size)
+            if (palette := self.retouch.palette) is not None:
+                numbers |= {"palette": palette, "palette_bias": -(palette**2).sum(axis=1) / 2}
         return indices | {name: np.asarray(value, np.float32) for name, value in numbers.items()}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -173,6 +180,8 @@ def frame_arrays(transform: FrameMap) -> dict[str, np.ndarray]:
         arrays[f"{side}.order"] = np.array([form.colours, form.channels_first, form.newest_first])
     if transform.retouch is not None:
         arrays["context"] = transform.retouch.context
+        if transform.retouch.palette is not None:
+            arrays["palette"] = transform.retouch.palette
         for number, (weight, bias) in enumerate(transform.retouch.layers):
             arrays |= {f"layers.{number}.weight": weight, f"layers.{number}.bias": bias}
     return arrays
@@ -202,5 +211,5 @@ def frame_map(arrays: Mapping[str, np.ndarray], source: Field, target: Field) ->
     retouch = None
     if "context" in arrays:
         layers = ((arrays[f"layers.{at}.weight"], arrays[f"layers.{at}.bias"]) for at in range(3))
-        retouch = Retouch(arrays["context"], tuple(layers))
+        retouch = Retouch(arrays["context"], tuple(layers), arrays.get("palette"))
     return FrameMap(*forms, Camera(view, colouring), arrays["background"], retouch)

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tail_dist.errors import InputError
+from tail_dist.maps.fields import FieldMaps
 from tail_dist.maps.frames import FrameMap
 
 NEEDS_AN_EPISODE = (
@@ -178,7 +179,9 @@ class ActionMap:
         return ActionMap(back, 1 / self.sign[back], -(self.offset / self.sign)[back])
 
 
-Operation = ChannelMap | AffineMap | NeuralMap | FrameMap | ActionMap | Wrap | Clip | Recall
+Operation = (
+    ChannelMap | AffineMap | NeuralMap | FrameMap | FieldMaps | ActionMap | Wrap | Clip | Recall
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,7 +199,7 @@ class Chain:
         return channels
 
 
-Transform = ChannelMap | AffineMap | NeuralMap | FrameMap | Wrap | Clip | Recall | Chain
+Transform = ChannelMap | AffineMap | NeuralMap | FrameMap | FieldMaps | Wrap | Clip | Recall | Chain
 
 
 def operations_of(chain: Operation | Chain | None) -> tuple[Operation, ...]:

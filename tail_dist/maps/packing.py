@@ -8,6 +8,7 @@ import numpy as np
 
 from tail_dist.episodes import Field
 from tail_dist.errors import InputError
+from tail_dist.maps.fields import FieldMaps, Part
 from tail_dist.maps.frames import FrameMap, frame_arrays, frame_map
 from tail_dist.maps.operations import (
     ActionMap,
@@ -95,11 +96,33 @@ def _unpack_frames(parts: Parts) -> FrameMap:
     return frame_map(parts, *(Field((), tuple(own["shape"]), own["dtype"]) for own in sides))
 
 
+def _pack_fields(maps: FieldMaps) -> Parts:
+    parts: Parts = {
+        "spans": [[start, stop] for start, stop, _ in maps.parts],
+        "inputs": maps.inputs,
+    }
+    for at, (_, _, frames) in enumerate(maps.parts):
+        own = _pack_frames(frames) if frames else {}
+        parts |= {f"parts.{at}.{name}": value for name, value in own.items()}
+    return parts
+
+
+def _unpack_fields(parts: Parts) -> FieldMaps:
+    def part(at: int, start: int, stop: int) -> Part:
+        own = _under(f"parts.{at}.", parts)
+        return Part(start, stop, _unpack_frames(own) if own else None)
+
+    return FieldMaps(
+        tuple(part(at, *span) for at, span in enumerate(parts["spans"])), parts["inputs"]
+    )
+
+
 _KINDS = {
     "channel": _by_fields(ChannelMap),
     "affine": _by_fields(AffineMap),
     "neural": _Kind(NeuralMap, _pack_network, _unpack_network),
     "frames": _Kind(FrameMap, _pack_frames, _unpack_frames),
+    "fields": _Kind(FieldMaps, _pack_fields, _unpack_fields),
     "wrap": _by_fields(Wrap),
     "clip": _by_fields(Clip),
     "recall": _by_fields(Recall),

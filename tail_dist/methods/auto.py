@@ -11,12 +11,12 @@ from tail_dist.errors import InputError
 from tail_dist.methods.identify.finder import FaultFinder
 from tail_dist.methods.logs import from_log
 from tail_dist.methods.problem import Outcome
-from tail_dist.methods.senses import has_faults, judge_for, map_finder
+from tail_dist.methods.senses import has_faults, map_finder
 from tail_dist.methods.settings import AutoSettings
 from tail_dist.methods.source.knowledge import Source
 from tail_dist.methods.trials import Proposal, Trials
 from tail_dist.methods.verify.assessment import Assessment, Review, Trial, flat
-from tail_dist.methods.verify.verdict import ABANDONED, PARTLY
+from tail_dist.methods.verify.verdict import ABANDONED, PARTLY, Judge
 
 MOST_ROUNDS = 8
 LEAST_STEPS = 8
@@ -44,9 +44,7 @@ def run_auto(source: Source, settings: AutoSettings) -> Outcome:
 
         problem.reporter.phase("Learning a policy from the demonstrations")
         learned = clone_policy(source.domain.recorded, source.domain.actions, problem.seed)
-    trials = Trials(
-        judge_for(source), learned, np.random.default_rng(problem.seed), settings.probes
-    )
+    trials = Trials(Judge(source), learned, np.random.default_rng(problem.seed), settings.probes)
     if problem.target.recorded:
         if sum(episode.steps for episode in problem.target.recorded) < LEAST_STEPS:
             raise InputError(f"The target's recording needs {LEAST_STEPS} steps or more.")

@@ -7,10 +7,11 @@ import numpy as np
 from tail_dist.methods.auto import run_auto
 from tail_dist.methods.logs import assess_learned
 from tail_dist.methods.problem import Outcome, Problem
-from tail_dist.methods.senses import judge_for, map_finder, source_of
+from tail_dist.methods.senses import map_finder, source_of
 from tail_dist.methods.settings import MethodSettings
 from tail_dist.methods.trials import Proposal, Trials
 from tail_dist.methods.verify.assessment import Review, flat
+from tail_dist.methods.verify.verdict import Judge
 
 
 def run_method(problem: Problem, settings: MethodSettings) -> Outcome:
@@ -21,7 +22,7 @@ def run_method(problem: Problem, settings: MethodSettings) -> Outcome:
 
     from tail_dist.methods.tail import run_adversarial, run_tail
 
-    judge, rng = judge_for(source), np.random.default_rng([problem.seed, 1])
+    judge, rng = Judge(source), np.random.default_rng([problem.seed, 1])
     finder, budget = map_finder(judge, rng), problem.target.steps_left()
     judge.yardsticks  # noqa: B018
     finder.prepare()

@@ -32,14 +32,6 @@ def has_faults(source: Source) -> bool:
     return bool(len(source.structure.sensed))
 
 
-def judge_for(source: Source) -> Judge:
-    if not source.domain.observations.has_image:
-        return Judge(source)
-    from tail_dist.methods.frames.judge import FrameJudge
-
-    return FrameJudge(source)
-
-
 def map_finder(judge: Judge, rng: np.random.Generator) -> "MapFinder | CameraFinder":
     if judge.source.domain.observations.has_image:
         from tail_dist.methods.frames.finder import CameraFinder

@@ -11,8 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from tail_dist.episodes import Episode
-from tail_dist.maps import FrameMap, NeuralMap
+from tail_dist.maps import NeuralMap
 from tail_dist.maps.explain.distortion import linear_part, source_statistics
+from tail_dist.maps.explain.frames import cameras_of
 from tail_dist.maps.explain.wording import Labels, labels_of, printable
 from tail_dist.methods.problem import Outcome
 from tail_dist.report.figures import save_figure
@@ -32,7 +33,7 @@ def save_explanation_figures(outcome: Outcome, folder: Path) -> list[Path]:
     A map for images has frames.png in the place of both.
     """
     has_episodes = outcome.source_episodes and outcome.held_out
-    if isinstance(outcome.undo.transform, FrameMap):
+    if cameras_of(outcome.undo):
         figures = {folder / "frames.png": frames_figure(outcome)} if has_episodes else {}
     else:
         figures = {folder / "map.png": map_figure(outcome)}

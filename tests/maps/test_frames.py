@@ -9,6 +9,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
+from PIL import Image
 from scipy.optimize import linear_sum_assignment
 
 from tail_dist.envs.distortions import distort, truth
@@ -17,6 +18,7 @@ from tail_dist.episodes.frames import LUMA, FrameFormat
 from tail_dist.errors import InputError
 from tail_dist.export.numpy_code import numpy_code
 from tail_dist.export.onnx_maps import map_onnx
+from tail_dist.faults.cameras.orientation import Orientation
 from tail_dist.maps import FrameMap, UndoMap
 from tail_dist.maps.camera import Camera, Colouring, Taps, View
 from tail_dist.maps.explain import explain
@@ -24,7 +26,6 @@ from tail_dist.maps.explain.frames import camera_name
 from tail_dist.maps.frames import WINDOW, Retouch
 from tail_dist.maps.storage import load_map, save_map
 from tail_dist.methods.frames.formats import matching_formats, measured
-from tail_dist.methods.frames.starts import exact_views
 from tail_dist.methods.tail.frames import FrameScaling, TrainableCamera
 from tests.cameras import grid
 
@@ -58,7 +59,8 @@ def random_map(source, target, retouch=False):
         sizes = [(WINDOW**2 * ours.colours + 2, 5), (5, 5), (5, ours.colours)]
         layers = [(RNG.normal(0, 0.2, size), RNG.normal(0, 0.1, size[1])) for size in sizes]
         context = RNG.normal(size=(len(background), 2))
-        transform = replace(transform, retouch=Retouch(context, tuple(layers)))
+        palette = RNG.random((5, ours.colours), dtype=np.float32) if retouch == "palette" else None
+        transform = replace(transform, retouch=Retouch(context, tuple(layers), palette))
     return UndoMap(transform, source, target)
 
 
@@ -100,7 +102,7 @@ def test_the_range_and_the_order_of_a_stack_are_read_from_episodes():
     frames = RNG.uniform(-1, 1, (6, *SIZE))
     stacks = np.stack([frames[1:], frames[:-1]], axis=1)
     episode = Episode(stacks.reshape(5, -1), np.zeros(4))
-    form = measured(FrameFormat.of(layout(stacks.shape[1:], "float32")), [episode], 0)
+    form = measured(FrameFormat.of(layout(stacks.shape[1:], "float32")), [episode.observations], 0)
     assert (form.black, form.white, form.newest_first) == (-1, 1, True)
 
 
@@ -138,8 +140,8 @@ def test_one_exact_map_undoes_each_flip_and_turn_and_names_it(name, shape):
     colouring, background = Colouring(np.eye(3)[[1, 2, 0]], np.zeros(3)), RNG.random((140, 3))
     undoing = [
         camera_name(camera)
-        for view in exact_views(SIZE, np.zeros(theirs.size, dtype=bool))
-        if (camera := Camera(view, colouring))
+        for fault in Orientation.choices(None)
+        if (camera := Camera(fault.show(Camera.plain(SIZE, theirs.size, 3)).view, colouring))
         and np.array_equal(FrameMap(ours, theirs, camera, background)(shown.ravel()), frame.ravel())
     ]
     assert undoing == [f"GBR, {name}".removesuffix(", unchanged")]
@@ -152,7 +154,7 @@ PAIRS = {
 }
 
 
-@pytest.mark.parametrize(("pair", "retouch"), list(product(PAIRS, [False, True])))
+@pytest.mark.parametrize(("pair", "retouch"), list(product(PAIRS, [False, True, "palette"])))
 def test_a_saved_map_and_both_exports_agree(tmp_path, pair, retouch):
     undo = random_map(*PAIRS[pair], retouch)
     shown = undo.target.unflatten(RNG.random((3, undo.target.size)) * undo.transform.target.white)
@@ -220,6 +222,9 @@ def test_lossy_distortions():
     np.testing.assert_allclose(shown(kind="gamma", gamma=2), frame**2.0 / 255, atol=0.501)
     assert np.array_equal(shown(kind="prism", degrees=90), np.rot90(frame))
     assert np.array_equal(shown(kind="prism", right=3, down=1)[1:, 3:], frame[:-1, :-3])
+    assert np.array_equal(shown(kind="crop", top=2, right=5), frame[2:, :-5])
+    resized = Image.fromarray(frame).resize((52, 25), Image.Resampling.BILINEAR)
+    np.testing.assert_allclose(shown(kind="resize", height=25, width=52), np.int64(resized), atol=1)
     patched = shown(kind="occlude", top=2, left=5, height=3, width=1)
     assert np.argwhere((patched != frame).any(axis=2)).tolist() == [[2, 5], [3, 5], [4, 5]]
 
@@ -231,6 +236,10 @@ def test_lossy_distortions():
         ({"kind": "turn", "degrees": 45}, "multiple of 90"),
         ({"kind": "flip", "direction": "up"}, "vertical or horizontal"),
         ({"kind": "occlude", "top": 50, "left": 0, "height": 2, "width": 2}, "covers nothing"),
+        ({"kind": "crop", "top": 20, "bottom": 20}, "must leave 8 pixels"),
+        ({"kind": "crop", "top": -1}, "top"),
+        ({"kind": "resize", "height": 0, "width": 20}, "height must be"),
+        ({"kind": "exchange_cameras", "first": "a", "second": "b"}, "two of the cameras"),
     ],
 )
 def test_bad_distortions_name_the_cause(spec, message):

@@ -13,6 +13,7 @@ from tail_dist.envs.distortions.base import DistortObservation
 from tail_dist.envs.spaces import widest_space
 from tail_dist.episodes import ObservationLayout
 from tail_dist.episodes.frames import LUMA, FrameFormat
+from tail_dist.episodes.spaces import LEAST_SIDE
 from tail_dist.errors import InputError
 from tail_dist.rollout.spaces import observation_layout
 
@@ -114,6 +115,51 @@ def prism(env: gym.Env, degrees: float = 0, right: float = 0, down: float = 0) -
     return DistortFrames(env, edit, None)
 
 
+def crop(env: gym.Env, top: int = 0, bottom: int = 0, left: int = 0, right: int = 0) -> gym.Env:
+    """Cut so many pixels off each side."""
+    sides = {"top": top, "bottom": bottom, "left": left, "right": right}
+    top, bottom, left, right = (arguments.whole_number(sides[name], name) for name in sides)
+    height, width = frame_format(env).size
+    if min(height - top - bottom, width - left - right) < LEAST_SIDE:
+        raise InputError(f"It must leave {LEAST_SIDE} pixels a side of {height} × {width}.")
+    return DistortFrames(
+        env, lambda x: x[..., top : height - bottom, left : width - right, :], None
+    )
+
+
+def resize(env: gym.Env, height: int, width: int) -> gym.Env:
+    """As Pillow's bilinear filter does, which also smooths what it shrinks."""
+    from PIL import Image
+
+    def weights(old: int, new: int, name: str) -> np.ndarray:
+        if (new := arguments.whole_number(new, name)) < LEAST_SIDE:
+            raise InputError(f"{name} must be {LEAST_SIDE} or more, not {new}.")
+        identity = Image.fromarray(np.eye(old, dtype=np.float32))
+        return np.asarray(identity.resize((old, new), Image.Resampling.BILINEAR))
+
+    rows, columns = map(weights, frame_format(env).size, (height, width), ("height", "width"))
+    return DistortFrames(
+        env, lambda x: np.moveaxis(rows @ np.moveaxis(x, -1, -3) @ columns.T, -3, -1), None
+    )
+
+
+class ExchangeCameras(DistortObservation):
+    """Two keys of a Dict show each other's frames."""
+
+    def __init__(self, env: gym.Env, first: str, second: str) -> None:
+        super().__init__(env, only_moves=True, first=first, second=second)
+        cameras = {".".join(f.path): (f, span) for f, span in self.inner.spans if f.is_image}
+        if first == second or not {str(first), str(second)} <= set(cameras):
+            raise InputError(f"first and second must be two of the cameras, {list(cameras)}.")
+        (one, here), (other, there) = cameras[str(first)], cameras[str(second)]
+        if (one.shape, one.dtype) != (other.shape, other.dtype):
+            raise InputError(f"{first!r} and {second!r} differ in shape or dtype.")
+        index = np.arange(self.size)
+        index[here], index[there] = index[there].copy(), index[here].copy()
+        self.forward = self.backward = lambda channels: channels[..., index]
+        self.outer, self.observation_space = self.inner, widest_space(self.inner)
+
+
 def invert(env: gym.Env) -> gym.Env:
     return DistortFrames(env, lambda x: 1 - x, lambda x: 1 - x)
 
@@ -174,6 +220,9 @@ KINDS: dict[str, Callable[..., gym.Env]] = {
     "flip": flip,
     "turn": turn,
     "prism": prism,
+    "crop": crop,
+    "resize": resize,
+    "exchange_cameras": ExchangeCameras,
     "invert": invert,
     "brightness": brightness,
     "gamma": gamma,

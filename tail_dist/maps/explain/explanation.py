@@ -10,13 +10,12 @@ import numpy as np
 
 from tail_dist.episodes.stored import to_json
 from tail_dist.maps.explain.distortion import Distortion, find_distortion, source_statistics
-from tail_dist.maps.explain.frames import frame_changes
+from tail_dist.maps.explain.frames import cameras_of, frame_changes
 from tail_dist.maps.explain.mixing import block_change, square_turns
 from tail_dist.maps.explain.order import action_changes, order_changes
 from tail_dist.maps.explain.units import unit_changes
 from tail_dist.maps.explain.wording import Change, Labels, are, labels_of, sentence
 from tail_dist.maps.findings import Findings
-from tail_dist.maps.frames import FrameMap
 from tail_dist.maps.undo import UndoMap
 
 FORMAT = "tail-dist explanation"
@@ -65,14 +64,14 @@ class FrameExplanation(Explanation):
 
 
 def explain(undo: UndoMap, findings: Findings | None = None) -> Explanation:
-    if isinstance(undo.transform, FrameMap):
-        return FrameExplanation(frame_changes(undo.transform), (), None, None, undo.is_identity)
-    findings = findings or Findings()
-    source, target = labels_of(undo)
-    if findings.changes is None:
-        changes = _read_off(undo, findings)
-    else:
+    findings, has_cameras = findings or Findings(), bool(cameras_of(undo))
+    if findings.changes is not None:
         changes = [Change.from_json(change) for change in findings.changes]
+    else:
+        changes = frame_changes(undo) if has_cameras else _read_off(undo, findings)
+    if has_cameras:
+        return FrameExplanation(changes, (), None, None, undo.is_identity)
+    source, target = labels_of(undo)
     unchanged = sorted(
         set(range(undo.source.size)).difference(*(each.channels for each in changes))
     )

@@ -1,13 +1,16 @@
 """What a camera did, in the words that a person would use for a picture."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from tail_dist.episodes.frames import LUMA
 from tail_dist.maps.camera import Camera, Colouring, View
 from tail_dist.maps.explain.wording import Change, listed
+from tail_dist.maps.fields import FieldMaps
 from tail_dist.maps.frames import FrameMap
+from tail_dist.maps.undo import UndoMap
 
 NAMES = "RGB"
 MIRRORS = {
@@ -22,15 +25,47 @@ LEAST_LEVEL, LEAST_FACTOR, LEAST_DEGREES, LEAST_PIXELS = 0.02, 0.03, 0.5, 0.25
 """Anything smaller goes unmentioned."""
 
 
-def frame_changes(transform: FrameMap) -> list[Change]:
-    camera = transform.camera
-    return [*_colours(camera.colouring), *_geometry(camera.view), *_storage(transform)]
+def frame_changes(undo: UndoMap) -> list[Change]:
+    """Read off a map for images, for one that was stored with no causes."""
+    changes = []
+    for name, key, _, frames in cameras_of(undo):
+        own = [*camera_changes(frames.camera), *storage_changes(frames)]
+        changes += of_camera(name, own + [exchange(key)] * (key != name))
+    return changes
+
+
+def cameras_of(undo: UndoMap) -> list[tuple[str, str, slice, FrameMap]]:
+    """Each camera's key in the source, its key and its channels in the target, and its map."""
+    if isinstance(undo.transform, FrameMap):
+        return [("", "", slice(None), undo.transform)]
+    if not isinstance(undo.transform, FieldMaps):
+        return []
+    keys = {span.start: ".".join(field.path) for field, span in undo.target.spans}
+    parts = zip(undo.source.fields, undo.transform.parts, strict=True)
+    return [(".".join(f.path), keys[a], slice(a, b), own) for f, (a, b, own) in parts if own]
+
+
+def of_camera(name: str, changes: Iterable[Change]) -> list[Change]:
+    """With the camera's key, where it is one of a Dict."""
+    return [
+        replace(each, text=f"{name!r} {each.text}", details={**each.details, "camera": name})
+        if name
+        else each
+        for each in changes
+    ]
+
+
+def exchange(key: str) -> Change:
+    return Change("exchanged", f"arrives under {key!r}", (), {"key": key})
+
+
+def camera_changes(camera: Camera) -> list[Change]:
+    return [*_colours(camera.colouring), *_geometry(camera.view)]
 
 
 def camera_name(camera: Camera) -> str:
     """For example "BGR, turned 180°"."""
-    changes = [*_colours(camera.colouring), *_geometry(camera.view)]
-    return ", ".join(change.text for change in changes) or "unchanged"
+    return ", ".join(change.text for change in camera_changes(camera)) or "unchanged"
 
 
 def _colours(colouring: Colouring) -> Iterator[Change]:
@@ -99,7 +134,7 @@ def _geometry(view: View) -> Iterator[Change]:
         yield Change("occlusion", text, (), {"share": share})
 
 
-def _storage(transform: FrameMap) -> Iterator[Change]:
+def storage_changes(transform: FrameMap) -> Iterator[Change]:
     source, target = transform.source, transform.target
     if (source.black, source.white) != (target.black, target.white):
         ours, theirs = (f"{form.black:.4g} to {form.white:.4g}" for form in (source, target))

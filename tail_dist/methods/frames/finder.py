@@ -1,86 +1,190 @@
-"""Fitting a camera after each run in the target, and putting its repair forward."""
+"""Naming the cameras' faults after each run in the target, and putting their repair forward."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
 from tail_dist.episodes import Episode
 from tail_dist.maps import FrameMap, UndoMap
-from tail_dist.methods.frames.identifier import FrameEstimate, FrameIdentifier
-from tail_dist.methods.frames.judge import TIGHT, FrameReviewer
+from tail_dist.maps.explain.frames import of_camera, storage_changes
+from tail_dist.maps.findings import Findings
+from tail_dist.methods.frames.atlas import Atlas
+from tail_dist.methods.frames.formats import OVERSHOOT
+from tail_dist.methods.frames.objective import REPLAYED, Footage, Objective
+from tail_dist.methods.frames.rehearsal import RoundTrip
+from tail_dist.methods.frames.repair import Repair, missing_colour, rehearsed, repair_of, rivalry
+from tail_dist.methods.frames.search import Diagnosis, diagnose
 from tail_dist.methods.frames.source import FrameSource
 from tail_dist.methods.trials import Proposal, Trials
-from tail_dist.methods.verify.assessment import Assessment, Review
-from tail_dist.methods.verify.verdict import PARTLY, Judge
+from tail_dist.methods.verify.assessment import PREDICTION, UNEXPLAINED, Assessment, Review
+from tail_dist.methods.verify.verdict import Judge
 
-SETTLED = 0.03
 PROBE_STEPS = 500
+EXPLAINED, TIGHT = 0.3, 0.1
+"""Prediction errors."""
+MOST_MAPS = 3
+CHANGED = "actions changed"
+OUTDATED = "The last episodes point to another map. Give it more target steps."
+OTHER_MAP = "The frames show a change that this map does not undo."
 
 
 class CameraFinder:
     def __init__(self, judge: Judge, rng: np.random.Generator) -> None:
         assert isinstance(judge.source, FrameSource)
-        self.source = judge.source
-        self.identifier, self.reviewer = FrameIdentifier(self.source, rng), FrameReviewer(judge)
-        self._estimate: FrameEstimate | None = None
-        self._gaps: list[float] = []
-        self._settled: list[bool] = []
-        self._has_searched_again = False
+        self.judge, self.source, self.rng = judge, judge.source, rng
+        self.diagnoses: list[Diagnosis] = []
+        """For each of the source's cameras. So are the next three."""
+        self._atlases: list[Atlas] = []
+        self._tried: list[Diagnosis] = []
+        self._repairs: list[Repair] = []
+        self._replays: list[Episode] = []
+        self._maps, self._has_retried = 0, False
 
     def prepare(self) -> None:
-        self.source.own_errors  # noqa: B018
+        self.source.feeds, self.source.shaken  # noqa: B018
+
+    def review(self, trials: Trials, fresh: Sequence[Episode]) -> Review:
+        if not self.diagnoses:
+            self._probe(trials)
+        elif fresh:
+            self._diagnose(trials.episodes)
+        return self._review() if self._repairs else self._review_of_none()
+
+    def propose(self, trials: Trials, last: Assessment | None) -> Proposal | None:
+        if not self.diagnoses:
+            self._probe(trials)
+        if self._is_outdated and self._maps < MOST_MAPS:
+            return Proposal(self._repaired(), is_brief=True)
+        if last is None or last.is_good or self._has_retried or last.review.objections:
+            return None
+        self._has_retried = True  # A brief trial may have been unlucky, or too short to tell.
+        return Proposal(last.undo)
+
+    def from_log(self, log: Sequence[Episode]) -> tuple[UndoMap, Review]:
+        self._diagnose(log)
+        return self._repaired(), self._review()
 
     def review_map(self, undo: UndoMap, episodes: Sequence[Episode]) -> Review:
         """Of a map that another method found."""
         assert isinstance(undo.transform, FrameMap)
-        return self.reviewer.review(FrameEstimate(undo.transform), episodes, None)
+        ((objective,),) = self._objectives(episodes)
+        trip = RoundTrip(self.source, slice(None), undo.transform, undo.transform.camera)
+        return self._checked([objective], [rehearsed(self.judge, trip)])
 
-    def review(self, trials: Trials, fresh: Sequence[Episode]) -> Review:
-        if (tried := self._estimate) is None:
-            assert self.source.nothing is not None
-            return self.review_map(self.source.undo_map(self.source.nothing), fresh)
-        if not fresh:
-            return self.reviewer.review(tried, trials.episodes, None)
-        is_lost = bool(self._gaps) and self._gaps[-1] > PARTLY / 2
-        afresh, self._has_searched_again = is_lost and not self._has_searched_again, is_lost
-        refit = self.identifier.estimate(trials.episodes, afresh)
-        drift = self._drift(tried, refit, fresh)
-        self._settled.append(drift < SETTLED)
-        if drift < SETTLED:
-            tried = refit = replace(refit, transform=tried.transform)
-        self._estimate = refit
-        return self.reviewer.review(tried, fresh, drift)
+    @property
+    def _is_outdated(self) -> bool:
+        return [each.key for each in self.diagnoses] != [each.key for each in self._tried]
 
-    def propose(self, trials: Trials, last: Assessment | None) -> Proposal | None:
-        if self._estimate is None or last is None:
-            steps = min(trials.budget // 4, PROBE_STEPS)
-            trials.probe(steps)
-            self._estimate = self.identifier.estimate(trials.episodes)
-            is_explained = self.reviewer.explains(self._estimate, trials.episodes)
-            if trials.budget >= 6 * steps and not is_explained:
-                trials.probe(steps)
-                self._estimate = self.identifier.estimate(trials.episodes, afresh=True)
-            return Proposal(self.source.undo_map(self._estimate.transform), is_brief=True)
-        self._gaps.append(last.gap)
-        gaps, is_settled = self._gaps, self._settled[-1]
-        if last.is_good:
-            is_over = is_settled or trials.left < trials.judge.episode_steps
-        else:
-            is_stuck = len(gaps) > 3 and min(gaps[-2:]) > max(0.2, 0.9 * min(gaps[:-2]))
-            is_over = is_stuck or (len(gaps) > 2 and all(self._settled[-2:]))
-        undo = last.undo if is_settled else self.source.undo_map(self._estimate.transform)
-        return None if is_over else Proposal(undo)
+    def _probe(self, trials: Trials) -> None:
+        trials.probe(min(trials.budget // 4, PROBE_STEPS))
+        self._diagnose(trials.episodes)
 
-    def from_log(self, log: Sequence[Episode]) -> tuple[UndoMap, Review]:
-        first = self.identifier.estimate([each.head(max(1, each.steps * 3 // 4)) for each in log])
-        estimate = self.identifier.estimate(log, not self.reviewer.explains(first, log))
-        drift = 0.0 if estimate.strain < TIGHT else self._drift(first, estimate, log)
-        review = self.reviewer.review(estimate, log, drift)
-        undo = self.source.undo_map(estimate.transform)
-        return undo, replace(review, is_tight=estimate.strain < 2 * TIGHT)
+    def _replay(self, episodes: Sequence[Episode]) -> None:
+        """Twice: to show the atlas where the target's actions lead, and as a null distribution."""
+        source, scripted, driven = self.source, self.source.shaken, list[Episode]()
+        if source.is_live:
+            left = REPLAYED - np.cumsum([0, *(each.steps for each in episodes[:-1])])
+            scripts = [each.actions[:n] for each, n in zip(episodes, left, strict=True) if n > 0]
+            rng = np.random.default_rng(4)
+            self._replays, others = (source.replay(scripts, rng) for _ in range(2))
+            scripted, driven = [*source.random, *others], source.shaken
+        self._atlases = [Atlas(feed, scripted, driven, source.actions) for feed in source.feeds]
 
-    def _drift(self, old: FrameEstimate, new: FrameEstimate, episodes: Sequence[Episode]) -> float:
-        seen = np.concatenate([episode.observations for episode in episodes])
-        moved = (new.transform(seen) - old.transform(seen)) / self.source.spread[1]
-        return float(np.sqrt(np.mean(moved**2)))
+    def _objectives(self, episodes: Sequence[Episode]) -> list[list[Objective]]:
+        """For each of the source's cameras, one for each of the target's."""
+        source, spec = self.source, self.source.actions
+        # Later episodes are the policy's, and so the null distribution gains some of its own.
+        own = source.reference[7::8] if self._atlases or not source.is_live else []
+        if not self._atlases:
+            self._replay(episodes)
+        own = [*self._replays, *own] or source.reference
+        shown = [feed.measured(episodes, OVERSHOOT) for feed in source.target_feeds]
+        return [
+            [Objective((feed, other), atlas, episodes, footage, spec) for other in shown]
+            for feed, atlas in zip(source.feeds, self._atlases, strict=True)
+            for footage in [Footage(feed, own, spec, feed.format.colours)]
+        ]
+
+    def _diagnose(self, episodes: Sequence[Episode]) -> None:
+        """Each of the source's cameras gets one of the target's, so that the loss is least."""
+        self.source.problem.reporter.phase("Looking for faults in the frames")
+        known = {each.objective.names: each.hypothesis for each in self.diagnoses}
+        objectives = self._objectives(episodes)
+
+        def found(objective: Objective, may_fit: bool) -> Diagnosis:
+            return diagnose(objective, known.get(objective.names), may_fit)
+
+        chosen = objectives[0]
+        # Fits are slow, so every pair gets one only if plain choices explain too little.
+        for may_fit in (False, True) if chosen[1:] else ():
+            table = [[found(own, may_fit) for own in row] for row in objectives]
+            losses = [[each.objective.loss(each.hypothesis) for each in row] for row in table]
+            pairs = [table[row][at] for row, at in np.transpose(linear_sum_assignment(losses))]
+            chosen = [each.objective for each in pairs]
+            if all(each.objective.error(each.camera) <= EXPLAINED for each in pairs):
+                break
+        self.diagnoses = [found(own, True) for own in chosen]
+
+    def _repaired(self) -> UndoMap:
+        self._tried, self._maps = self.diagnoses, self._maps + 1
+        seed = int(self.rng.integers(2**31))
+        self._repairs = [repair_of(self.judge, self.source, each, seed) for each in self._tried]
+        feeds = [each.objective.feeds[1] for each in self._tried]
+        maps = [(feed, own.transform) for feed, own in zip(feeds, self._repairs, strict=True)]
+        return self.source.undo_map(self.source.joined(maps))
+
+    def _review_of_none(self) -> Review:
+        """A short run may be lucky, so it cannot outweigh a fault that the frames show."""
+        before = self._error_of_none([each.objective for each in self.diagnoses])
+        evidence = {PREDICTION: {"source": 0.0, "before": before, "after": before}}
+        if max(each.objective.error(each.camera) for each in self.diagnoses) > EXPLAINED:
+            return Review(objections=[UNEXPLAINED], evidence=evidence)
+        if before <= EXPLAINED and not any(each.hypothesis.price for each in self.diagnoses):
+            return Review(evidence=evidence)
+        return Review(objections=[OTHER_MAP], evidence=evidence, least_gap=1.0)
+
+    def _review(self) -> Review:
+        review = self._checked([each.objective for each in self.diagnoses], self._repairs)
+        changes, doubts = [], [OUTDATED] * self._is_outdated
+        for tried, found, repair in zip(self._tried, self.diagnoses, self._repairs, strict=True):
+            told = [*tried.hypothesis.describe(tried.objective), *storage_changes(repair.transform)]
+            changes += [each.to_json() for each in of_camera(tried.objective.names[0], told)]
+            doubts += [] if review.objections else rivalry(self.source, found, repair.transform)
+        return replace(review, findings=Findings(changes=tuple(changes)), doubts=doubts)
+
+    def _checked(self, objectives: Sequence[Objective], repairs: Sequence[Repair]) -> Review:
+        pairs = list(zip(objectives, (each.transform for each in repairs), strict=True))
+        errors = {"source": 0.0, "after": max(_error(*pair) for pair in pairs)}
+        if self.source.nothing is not None:
+            errors["before"] = self._error_of_none(objectives)
+        objections = [reason for each in repairs for reason in each.objections]
+        objections += [UNEXPLAINED] * (errors["after"] > EXPLAINED)
+        objections = objections or [reason for pair in pairs for reason in missing_colour(*pair)]
+        return Review(
+            objections=objections,
+            evidence={
+                PREDICTION: errors,
+                CHANGED: {"after": max(each.changed for each in repairs)},
+            },
+            # Only a trial vouches for the vectors beside the images.
+            is_tight=errors["after"] < TIGHT and not self.source.vectors,
+            least_gap=max(each.gap for each in repairs),
+            stand_ins=next((each.stand_ins for each in repairs if each.stand_ins), None),
+        )
+
+    def _error_of_none(self, objectives: Sequence[Objective]) -> float:
+        return max(
+            _error(each, FrameMap.identity(each.feeds[0].format, each.feeds[1].format.dtype))
+            if len(set(each.names)) == 1
+            else 1.0
+            for each in objectives
+        )
+
+
+def _error(objective: Objective, transform: FrameMap) -> float:
+    """A map that reads the values in another format than the target's explains nothing."""
+    return (
+        objective.error(transform.camera) if transform.target == objective.feeds[1].format else 1.0
+    )

@@ -1,7 +1,8 @@
 """What a camera and its map cost the policy. The source can tell, with no target step."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -12,42 +13,70 @@ from tail_dist.methods.frames.source import FrameSource
 from tail_dist.policies.protocol import Policy
 from tail_dist.rollout.requests import Drive, EpisodeRequest
 
-MOST_FRAMES = 600
-MOST_ROWS = 128
-REHEARSAL_STEPS = 1000
+MOST_FRAMES, MOST_ROWS, REHEARSAL_STEPS = 500, 128, 600
 
 
 @dataclass(frozen=True, eq=False)
 class RoundTrip:
-    """The source's channels through a camera, and back through the map."""
+    """The source's channels, with those of one camera through a fault and back through the map."""
 
+    source: FrameSource
+    span: slice
     transform: FrameMap
     camera: Camera
 
     def __call__(self, channels: np.ndarray) -> np.ndarray:
-        return self.transform(self.transform.shown(channels, self.camera))
+        return _through(self.span, self.transform, self.camera, channels)
+
+    @cached_property
+    def changed(self) -> float:
+        """The share of its usual steps in which a policy acts otherwise, for the worst policy.
+
+        With no policy to ask, it is the share of the frames' variance that is lost.
+        """
+        source = self.source
+        if self.transform.family == "exact" and self.camera is self.transform.camera:
+            return 0.0
+        if not source.problem.policies:
+            sample = source.sample(64).astype(np.float32)
+            return float(np.mean((self(sample) - sample) ** 2) / (sample.var(axis=0).mean() or 1))
+        return max(map(self._changed, source.problem.policies, source.behaviour))
+
+    def episodes(self) -> list[list[Episode]]:
+        """Each policy in the source, behind the camera and the map."""
+        domain, rng, trial = self.source.domain, np.random.default_rng(7), []
+        through = partial(_through, self.span, self.transform, self.camera)
+        undo = UndoMap(through, domain.observations, domain.observations)  # type: ignore[arg-type]
+        steps = min(self.source.problem.horizon, REHEARSAL_STEPS)
+        for policy, own in enumerate(self.source.behaviour):
+            count = _enough(own, REHEARSAL_STEPS, 1)
+            requests = [EpisodeRequest.draw(Drive(policy, undo), steps, rng) for _ in range(count)]
+            trial.append(domain.collect(requests))
+        return trial
+
+    def seen(self, episodes: Sequence[Episode]) -> list[Episode]:
+        return [replace(each, observations=self(each.observations)) for each in episodes]
+
+    def _changed(self, policy: Policy, episodes: Sequence[Episode]) -> float:
+        chosen = episodes[: _enough(episodes, MOST_FRAMES, 3)]
+        frames = [each.observations[:-1][: MOST_FRAMES // 3] for each in chosen]
+        usual, other = _actions(policy, frames), _actions(policy, [self(each) for each in frames])
+        if self.source.actions.is_discrete:
+            return float(np.mean(usual != other))
+        unrelated = np.abs(usual - np.random.default_rng(0).permutation(usual)).mean()
+        return float(np.abs(usual - other).mean() / max(unrelated, 1e-9))
 
 
-def changed_actions(source: FrameSource, trip: RoundTrip) -> float:
-    """The share of its usual steps in which a policy acts otherwise, for the worst policy.
+def _through(span: slice, transform: FrameMap, camera: Camera, channels: np.ndarray) -> np.ndarray:
+    """Apart from the source, which cannot be sent to an actor."""
+    after = channels.astype(np.float32)
+    after[..., span] = transform(transform.shown(channels[..., span], camera))
+    return after
 
-    With no policy to ask, it is the share of the frames' variance that is lost.
-    """
-    if not source.problem.policies:
-        sample = source.sample(64)
-        return float(np.mean(((trip(sample) - sample) / source.spread[1]) ** 2))
-    shares = []
-    for policy, episodes in zip(source.problem.policies, source.behaviour, strict=True):
-        typical = np.mean([episode.steps for episode in episodes])
-        rows = int(np.clip(MOST_FRAMES // typical, 4, MOST_ROWS))
-        frames = [each.observations[:-1][: MOST_FRAMES // 4] for each in episodes[:rows]]
-        usual, other = _actions(policy, frames), _actions(policy, [trip(each) for each in frames])
-        if source.actions.is_discrete:
-            shares.append(np.mean(usual != other))
-        else:
-            unrelated = np.abs(usual - np.random.default_rng(0).permutation(usual)).mean()
-            shares.append(np.abs(usual - other).mean() / max(unrelated, 1e-9))
-    return float(max(shares))
+
+def _enough(episodes: Sequence[Episode], steps: int, least: int) -> int:
+    """How many such episodes make so many steps."""
+    return int(np.clip(steps // np.mean([each.steps for each in episodes]), least, MOST_ROWS))
 
 
 def _actions(policy: Policy, episodes: Sequence[np.ndarray]) -> np.ndarray:
@@ -58,18 +87,3 @@ def _actions(policy: Policy, episodes: Sequence[np.ndarray]) -> np.ndarray:
         chosen, state = policy.act(frames, state)
         actions.append(chosen[step < lengths])
     return np.concatenate(actions)
-
-
-def rehearsed(source: FrameSource, transform: FrameMap) -> list[list[Episode]]:
-    """Each policy in the source, behind the camera and the map."""
-    layout, rng = source.domain.observations, np.random.default_rng(7)
-    undo = UndoMap(RoundTrip(transform, transform.camera), layout, layout)  # type: ignore[arg-type]
-    trial = []
-    for policy, episodes in enumerate(source.behaviour):
-        typical = np.mean([episode.steps for episode in episodes])
-        count = int(np.clip(REHEARSAL_STEPS // typical, 2, MOST_ROWS))
-        drive, horizon = Drive(policy, undo), source.problem.horizon
-        trial.append(
-            source.domain.collect([EpisodeRequest.draw(drive, horizon, rng) for _ in range(count)])
-        )
-    return trial

@@ -1,143 +1,131 @@
-"""Every camera that explains the target's frames, the simplest first."""
+"""The search for a camera's faults: every plain choice first, and a fit only if none serves."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from tail_dist.maps.camera import Camera, Colouring, View
-from tail_dist.methods.frames import starts
-from tail_dist.methods.frames.atlas import TRIMMED
-from tail_dist.methods.frames.fitting import polished
-from tail_dist.methods.frames.footage import Footage
-from tail_dist.methods.frames.occlusion import covered_pixels
-from tail_dist.methods.frames.source import FrameSource
+from tail_dist.faults.cameras.fault import KINDS, CameraFault, Hypothesis
+from tail_dist.faults.cameras.occlusion import Occlusion
+from tail_dist.maps.camera import Camera
+from tail_dist.methods.frames.fitting import fitted
+from tail_dist.methods.frames.objective import Objective
 
-ROUNDING = (0.6 / 255) ** 2
-"""A misfit that rounding to 8 bits accounts for."""
-AS_GOOD = 1.5
-FITTED = 1.15
-"""The handicap of a fitted view or colouring against a plain one."""
-NEAR = 2.5
-"""How much worse than the best a first guess may be, and still get a fit."""
-FRAMES = 24
-CLEAREST = 0.3
-"""The share of the frames by which a camera stays in the running.
-
-In a few episodes, many frames may hold a tile that the atlas lacks and has in a mirror.
-"""
-LEADS = 3
+SHORTLIST, LEADS, ROUNDS = 24, 4, 3
+AS_GOOD = 0.7
+"""In nats a frame: how far behind the best a hypothesis stays in the running."""
+CLEAR_GAIN = 4.0
+"""In nats: what a hypothesis must gain to replace one whose map was tried."""
+LOOSE = 1e-3
+"""Added to a whole number, it lets the solver move it."""
 
 
-class Search:
-    def __init__(self, source: FrameSource, footage: Footage) -> None:
-        self.source, self.footage, self.atlas = source, footage, source.atlas
-        self.shown = footage.frames[:FRAMES]
-        self.mixes = starts.usual_mixes(source.format.colours, self.shown)
-        self.plain = [each for mix in self.mixes for each in starts.plain_colourings(mix)]
+@dataclass(frozen=True, eq=False)
+class Diagnosis:
+    objective: Objective
+    hypothesis: Hypothesis
+    rivals: Sequence[Hypothesis]
+    """Those that explain the frames and the steps as well."""
 
-    def run(self) -> list[Camera]:
-        covered = np.zeros(self.footage.format.size, dtype=bool)
-        if perfect := self._perfect(covered):
-            return perfect
-        views = starts.aligned_views(self.atlas, self.shown, covered)
-        exact = starts.exact_views(self.source.format.size, covered)
-        views = _apart([*views, *exact])
-        lead = self._lead(views)
-        covered = covered_pixels(self.source, self.footage, lead)
-        if covered.any() and (perfect := self._perfect(covered)):
-            return perfect
-        lead = covering(lead, covered)
-        colourings = self._colourings(lead)
-        views = self._views([replace(view, covered=covered) for view in views], lead, colourings[0])
-        return self._as_good([Camera(view, each) for view in views for each in colourings])
+    @cached_property
+    def camera(self) -> Camera:
+        return self.hypothesis.camera(self.objective)
 
-    def _perfect(self, covered: np.ndarray) -> list[Camera]:
-        """The plain cameras that leave nothing but rounding."""
-        views = starts.exact_views(self.source.format.size, covered)
-        rough = self.atlas.rough_misfits(views, self.plain, self.shown)
-        near = np.argwhere(rough <= rough.min() + 2 * self.shown.var(axis=0).mean() + ROUNDING)
-        cameras = [Camera(views[row], self.plain[column]) for row, column in near]
-        fitting = [each for each in cameras if self._misfit(each, CLEAREST) <= ROUNDING]
-        fitting.sort(key=self._misfit)
-        return fitting if fitting and self._misfit(fitting[0]) <= ROUNDING else []
-
-    def _lead(self, views: Sequence[View]) -> Camera:
-        colourings = [
-            *self.plain,
-            *(each for mix in self.mixes for each in self._toned(mix, views[0])),
-        ]
-        rough = self.atlas.rough_misfits(views, colourings, self.shown)
-        cameras = [
-            polished(self.atlas, Camera(views[row], colourings[rough[row].argmin()]), self.shown)
-            for row in np.argsort(rough.min(axis=1))[:LEADS]
-        ]
-        return min(cameras, key=self._score)
-
-    def _colourings(self, lead: Camera) -> list[Colouring]:
-        """One fit from each usual mix, since a fit cannot swap two colours."""
-        fits = [lead]
-        for mix in self.mixes:
-            guesses = [*starts.plain_colourings(mix), *self._toned(mix, lead.view)]
-            rough = self.atlas.rough_misfits([lead.view], guesses, self.shown)[0]
-            fits.append(
-                polished(self.atlas, Camera(lead.view, guesses[rough.argmin()]), self.shown)
-            )
-        view = min(fits, key=self._score).view
-        cameras = [Camera(view, each) for each in (*self.plain, *(fit.colouring for fit in fits))]
-        kept: list[Colouring] = []
-        looks = self.atlas.looks[:, :8]
-        for camera in self._as_good(cameras):
-            if all(np.abs(camera.colouring(looks) - each(looks)).max() > 0.06 for each in kept):
-                kept.append(camera.colouring)
-        return kept
-
-    def _views(self, views: Sequence[View], lead: Camera, colouring: Colouring) -> list[View]:
-        guesses = _apart([lead.view, *views])
-        rough = self.atlas.rough_misfits([*guesses, *views], [colouring], self.shown)[:, 0]
-        limit = NEAR * rough[len(guesses) :].min()
-        fits = [
-            polished(self.atlas, Camera(view, colouring), self.shown).view
-            for view, misfit in zip(guesses, rough, strict=False)
-            if misfit <= limit or view is lead.view
-        ]
-        exact = starts.exact_views(self.source.format.size, lead.view.covered)
-        cameras = [Camera(view, colouring) for view in (*exact, *map(starts.snapped, fits))]
-        return _apart([camera.view for camera in self._as_good(cameras)])
-
-    def _toned(self, mix: np.ndarray, view: View) -> list[Colouring]:
-        ours, theirs = view.forward(self.atlas.mean), self.shown.mean(axis=0)
-        return starts.toned_colourings(mix, ours[view.visible], theirs[view.visible])
-
-    def _as_good(self, cameras: Sequence[Camera]) -> list[Camera]:
-        """The best first."""
-        scores = np.array([[self._score(each), self._score(each, CLEAREST)] for each in cameras])
-        is_kept = (scores <= AS_GOOD * FITTED * scores.min(axis=0)).any(axis=1)
-        return [cameras[at] for at in np.argsort(scores[:, 0], kind="stable") if is_kept[at]]
-
-    def _misfit(self, camera: Camera, share: float = TRIMMED) -> float:
-        return max(self.atlas.misfit(camera, self.shown, share), ROUNDING)
-
-    def _score(self, camera: Camera, share: float = TRIMMED) -> float:
-        is_plain = any(camera.colouring is each for each in self.plain)
-        handicap = FITTED ** (2 - is_plain - camera.view.is_exact)
-        return self._misfit(camera, share) * handicap
+    @property
+    def key(self) -> tuple:
+        """Equal keys call for equal maps."""
+        return self.hypothesis, self.objective.feeds
 
 
-def covering(camera: Camera, covered: np.ndarray) -> Camera:
-    return replace(camera, view=replace(camera.view, covered=covered))
+def diagnose(objective: Objective, known: Hypothesis | None, may_fit: bool) -> Diagnosis:
+    """What is `known` stays, unless another is clearly better."""
+    best = known or _shortlist(objective, _variants(objective, Hypothesis.first(objective)))[0]
+    best = _covered(objective, best)
+    if may_fit and not objective.is_sharp(best):
+        best = _improved(objective, best if known else _lead(objective, best))
+    # A symmetric scene looks right in a mirror, and a goal like a decoy. Only steps tell.
+    finalists = _shortlist(objective, _variants(objective, best), best)
+    best = min(finalists, key=objective.loss) if finalists[1:] else finalists[0]
+    # A patch shows in few frames, so there one of them is proof.
+    is_other = known and known.plus(Occlusion()) != best.plus(Occlusion())
+    if known and is_other and objective.loss(known) < objective.loss(best) + CLEAR_GAIN:
+        best = known
+    rivals = [each for each in finalists if each != best and not objective.rules_out(best, each)]
+    return Diagnosis(objective, best, rivals)
 
 
-def _apart(views: Sequence[View]) -> list[View]:
-    """Without those that put no pixel further than one from where an earlier view does."""
-    kept: list[View] = []
-    for view in views:
-        if all(_distance(view, other) > 1 for other in kept):
-            kept.append(view)
-    return kept
+def _variants(objective: Objective, hypothesis: Hypothesis) -> list[Hypothesis]:
+    """With every combination of the plain choices. A fault that was fitted stays."""
+    pool = [hypothesis]
+    for fault in hypothesis.faults:
+        if not fault.numbers and (choices := fault.choices(objective)):
+            pool = [each.plus(choice) for each in pool for choice in choices]
+    return pool
 
 
-def _distance(one: View, other: View) -> float:
-    """About the most that a pixel moves between the two."""
-    turn = np.abs(one.matrix - other.matrix).max() * max(one.target_size) / 2
-    return float(turn + np.abs(one.shift - other.shift).max())
+def _shortlist(
+    objective: Objective, pool: Sequence[Hypothesis], *kept: Hypothesis
+) -> list[Hypothesis]:
+    """The best first, by the frames alone."""
+    slack = AS_GOOD * len(objective.shown)
+    for loss, margin in ((objective.rough_loss, 2 * slack), (objective.frame_loss, slack)):
+        losses = {each: loss(each) for each in pool}
+        least, ranked = min(losses.values()), sorted(losses, key=losses.__getitem__)[:SHORTLIST]
+        pool = [each for each in ranked if losses[each] <= least + margin]
+    return sorted(dict.fromkeys([*kept, *pool]), key=objective.frame_loss)
+
+
+def _covered(objective: Objective, hypothesis: Hypothesis) -> Hypothesis:
+    """Only a lead is worth the search for a patch, which needs its residuals."""
+    pool = [hypothesis, *Occlusion.candidates(objective, [hypothesis])]
+    return min(pool, key=objective.frame_loss)
+
+
+def _lead(objective: Objective, best: Hypothesis) -> Hypothesis:
+    """The best after fitting the likeliest few first guesses."""
+    pool = _variants(objective, Hypothesis.first(objective))
+    for kind in KINDS:
+        if kind is not Occlusion:
+            pool = list(dict.fromkeys([*pool, *kind.candidates(objective, pool)]))
+    # Variants of one guess fit alike, so each lead has numbers of another sort, or other colours.
+    leads: dict[tuple, Hypothesis] = {}
+    for each in sorted(pool, key=objective.rough_loss):
+        sorts = [(bool(fault.numbers), (fault.values % 1).any()) for fault in each.faults]
+        leads.setdefault((*sorts, *each.camera(objective).colouring.mix.argsort().flat), each)
+    pool = list(leads.values())[:LEADS]
+    loose = [each.plus(*(_loose(own) for own in each.faults if own.is_present)) for each in pool]
+    lead = min([*pool, *(fitted(objective, each) for each in loose)], key=objective.frame_loss)
+    return min(best, _simplest(objective, lead), key=objective.frame_loss)
+
+
+def _improved(objective: Objective, best: Hypothesis) -> Hypothesis:
+    """By a fit with each further kind in turn, or with another plain choice."""
+    for _ in range(ROUNDS):
+        if objective.is_sharp(best := _covered(objective, best)):
+            break
+        pool = [best.plus(_loose(fault)) for fault in best.faults if fault.groups]
+        pool += _shortlist(objective, _variants(objective, best))[:LEADS]
+        lead = min((fitted(objective, each, 2) for each in pool), key=objective.frame_loss)
+        lead = _simplest(objective, fitted(objective, lead))
+        if objective.frame_loss(lead) > objective.frame_loss(best) - 1:
+            break
+        best = lead
+    return best
+
+
+def _simplest(objective: Objective, best: Hypothesis) -> Hypothesis:
+    """Without the numbers that do not pay their price, and with the others fitted again."""
+    for place in range(len(best.faults)):
+        while simpler := [
+            each
+            for fault in best.faults[place].simpler()
+            if objective.frame_loss(each := fitted(objective, best.plus(fault), 1))
+            < objective.frame_loss(best)
+        ]:
+            best = min(simpler, key=objective.frame_loss)
+    return best
+
+
+def _loose(fault: CameraFault) -> CameraFault:
+    return fault.with_numbers(np.where(fault.values % 1, fault.values, fault.values + LOOSE))

@@ -23,11 +23,12 @@ if TYPE_CHECKING:
 
 WAVE = 16
 """Episodes asked for at once."""
-LEAST_REFERENCE_STEPS = 8000
 
 
 class Source:
     """Its seeds do not depend on the run's, so every run on one source shares one cached model."""
+
+    wave, reference_steps = WAVE, 8000
 
     def __init__(self, problem: Problem, settings: SourceSettings) -> None:
         self.problem, self.settings = problem, settings
@@ -104,6 +105,10 @@ class Source:
         deviation = np.maximum(usual.std(axis=0), 0.25 * random.std(axis=0))
         return usual.mean(axis=0), np.where(deviation > 1e-9, deviation, 1)
 
+    def features(self, observations: np.ndarray) -> np.ndarray:
+        """(T, channels) -> what episodes are compared by."""
+        return observations / self.spread[1]
+
     @cached_property
     def usual_states(self) -> np.ndarray:
         """(states, channels): a sample of what the policies see."""
@@ -172,7 +177,7 @@ class Source:
 
     def _whole_episodes(self, policy: int) -> list[Episode]:
         rng, horizon = np.random.default_rng([0, policy]), self.problem.horizon
-        steps = min(LEAST_REFERENCE_STEPS, 20 * horizon)
+        steps = min(self.reference_steps, 20 * horizon)
         return self._gather(lambda: EpisodeRequest.draw(Drive(policy), horizon, rng), steps)
 
     def _random_episodes(
@@ -231,5 +236,5 @@ class Source:
         self.problem.reporter.phase("Running the source")
         episodes: list[Episode] = []
         while sum(episode.steps for episode in episodes) < steps:
-            episodes += self.domain.collect([request() for _ in range(WAVE)])
+            episodes += self.domain.collect([request() for _ in range(self.wave)])
         return episodes

@@ -63,7 +63,7 @@ def _reduced(form: FrameFormat, channels: torch.Tensor) -> torch.Tensor:
 def first_frame_map(problem: Problem, source: Sequence[Episode]) -> tuple[FrameMap, FrameScaling]:
     """The map that changes only the frames' layout, and the source's features."""
     ours, theirs = matching_formats(problem.source.observations, problem.target.observations)
-    ours = measured(ours, source, 1e-6)
+    ours = measured(ours, [episode.observations for episode in source], 1e-6)
     frames = np.concatenate([episode.observations[:20] for episode in source[:50]])
     zoom = np.diag(np.divide(ours.size, theirs.size))
     view = View(zoom, np.zeros(2), ours.size, np.zeros(theirs.size, dtype=bool))
@@ -81,7 +81,8 @@ class TrainableCamera(TrainableMap):
 
     def __init__(self, start: FrameMap, target: Sequence[Episode], turn: np.ndarray) -> None:
         super().__init__()
-        self.start = replace(start, target=measured(start.target, target, OVERSHOOT))
+        shown = [episode.observations for episode in target]
+        self.start = replace(start, target=measured(start.target, shown, OVERSHOOT))
         change = (turn - np.eye(2)) @ start.camera.view.matrix / UNIT
         self.view_change = nn.Parameter(nn.functional.pad(torch.tensor(change).float(), (0, 1)))
         self.colour_change = nn.Parameter(

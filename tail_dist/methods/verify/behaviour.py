@@ -1,7 +1,7 @@
 """Do mapped target episodes look like the source's? Calibrated on source against source."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,11 +38,14 @@ class Yardstick:
     """A policy's episodes in the source, to measure others against."""
 
     def __init__(
-        self, reference: Sequence[Episode], random: Sequence[Episode], deviation: np.ndarray
+        self,
+        reference: Sequence[Episode],
+        random: Sequence[Episode],
+        features: Callable[[np.ndarray], np.ndarray],
     ) -> None:
         self.lengths = np.array([episode.steps for episode in reference])
         self._ever_terminates = any(episode.terminated for episode in reference)
-        self.reference, self.deviation = _spread_out(reference, MOST_EPISODES), deviation
+        self.reference, self._features = _spread_out(reference, MOST_EPISODES), features
         pieces = [self._windows(episode) for episode in self.reference]
         self._pieces = [window for windows, _ in pieces for window in windows]
         self._starts = np.concatenate([starts for _, starts in pieces])
@@ -50,6 +53,7 @@ class Yardstick:
         self._own: dict[int | None, np.ndarray] = {}
         self.random = float(np.mean([self._distance(each) for each in _spread_out(random, 8)]))
         """The distance of random actions."""
+        self.random_length = float(np.mean([episode.steps for episode in random]))
 
     def distance(self, episodes: Sequence[Episode]) -> Comparison:
         """The mean over episodes of the transport distance, a step and channel, in deviations."""
@@ -107,7 +111,7 @@ class Yardstick:
         if episode.steps < WINDOW and not episode.ended:
             pieces = [piece[: episode.steps + 1] for piece in pieces]
         lengths = np.maximum.outer(list(map(len, windows)), list(map(len, pieces)))
-        costs = dtw_matrix(windows, pieces) / lengths / np.sqrt(len(self.deviation))
+        costs = dtw_matrix(windows, pieces) / lengths / np.sqrt(windows[0].shape[1])
         owners = self._owners[kept]
         distances = [transport_cost(costs[:, owners == owner]) for owner in np.unique(owners)]
         return float(np.mean(np.sort(distances)[:NEAREST]))
@@ -115,9 +119,7 @@ class Yardstick:
     def _windows(self, episode: Episode) -> tuple[list[np.ndarray], np.ndarray]:
         count = int(np.clip(np.ceil(episode.steps / WINDOW), 1, MOST_WINDOWS))
         starts = np.linspace(0, max(0, episode.steps - WINDOW), count).astype(int)
-        return [
-            episode.observations[at : at + WINDOW + 1] / self.deviation for at in starts
-        ], starts
+        return [self._features(episode.observations[at : at + WINDOW + 1]) for at in starts], starts
 
 
 def transport_cost(costs: np.ndarray) -> float:

@@ -45,6 +45,11 @@ def lifetime(yardstick: Yardstick, episodes: Sequence[Episode], leeway: Leeway) 
     if low <= measured.value <= max(measured.bound(quantile), measured.usual + slack):
         return 0.0, None
     reason = f"Episodes last {measured.value:.0f} steps, and {measured.usual:.0f} in the source."
+    # Where the task is to finish soon, a policy that wanders takes as long as random actions do.
+    if measured.usual < min(measured.value, yardstick.random_length / 1.5):
+        return (measured.value - measured.usual) / (
+            yardstick.random_length - measured.usual
+        ), reason
     return 1 - min(measured.value / measured.usual, 1), reason
 
 

@@ -43,7 +43,7 @@ class Judge:
     @cached_property
     def yardsticks(self) -> list[Yardstick]:
         source = self.source
-        return [Yardstick(own, source.random, source.spread[1]) for own in source.behaviour]
+        return [Yardstick(own, source.random, source.features) for own in source.behaviour]
 
     @property
     def episode_steps(self) -> int:
@@ -115,8 +115,9 @@ class Judge:
         """By the verdict, then by how the policy did, and else by the prediction error."""
         if assessment.is_good or other.is_good:
             return assessment.is_good
-        if assessment.trial and other.trial and abs(assessment.gap - other.gap) > TOLERATED_GAP:
-            return assessment.gap < other.gap
+        lead = min(other.gap, 1) - min(assessment.gap, 1)
+        if assessment.trial and other.trial and abs(lead) > TOLERATED_GAP:
+            return lead > 0
         if not other.undo.is_identity and other.trial and not other.review.objections:
             return False
         errors = assessment.review.prediction_errors
