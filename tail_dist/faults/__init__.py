@@ -13,4 +13,5 @@ from tail_dist.faults.structure import Structure
 __all__ = ["FAULTS", "Clues", "Fault", "Hypothesis", "Linear", "Repair", "Stage", "Structure"]
 
 for _module in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_module.name}")
+    if not _module.ispkg:  # The cameras' are loaded only for images.
+        importlib.import_module(f"{__name__}.{_module.name}")

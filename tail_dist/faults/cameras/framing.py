@@ -38,7 +38,8 @@ class Framing(CameraFault):
         # A frame of another size may be a window on the source's, pixel for pixel.
         if (spare := size - clues.plain.view.target_size).any():
             places = (np.unique(np.linspace(0, cut, MOST_PLACES).round()) for cut in spare)
-            best += aligned(clues, [cls._cut(at, spare) for at in product(*places)], are_exact=True)
+            windows = [cls._cut(at, spare) for at in product(*places)]
+            best = [*best, *aligned(clues, windows, are_exact=True)]
         return [each.plus(*faults) for each in pool for faults in best]
 
     @classmethod

@@ -47,7 +47,7 @@ class Atlas:
         """(tiles, looks, pixels of one, colours), the commonest first."""
         # A change tells the same wherever it shows, so tiles share their looks' numbers.
         kinds = np.unique(_rows(np.concatenate(self.looks)), return_inverse=True)[1]
-        self._kinds = kinds.reshape(self.looks.shape[:2])
+        self._kinds: np.ndarray = kinds.reshape(self.looks.shape[:2])
 
         lasts = np.cumsum([episode.steps + 1 for episode in episodes]) - 1
         firsts, seen = np.delete(np.arange(len(frames)), lasts), np.transpose(numbers)
@@ -104,8 +104,8 @@ class Atlas:
         rows = np.searchsorted(self._known, changes) % len(self._known)
         rates, usual = self._rates[rows * (self._known[rows] == changes)], self._usual
         rates[..., -1] = np.max(rates[..., -1], axis=1, where=moved, initial=1e-3)[:, None]
-        labels = labels[:, None]
-        losses = labels * np.log(usual / rates) + (1 - labels) * np.log((1 - usual) / (1 - rates))
+        sent = labels[:, None]
+        losses = sent * np.log(usual / rates) + (1 - sent) * np.log((1 - usual) / (1 - rates))
         actions = losses[..., :-1].sum(axis=2).clip(-MOST_GAIN).sum(axis=1)
         return actions / np.maximum(moved.sum(axis=1), 1) + losses[:, 0, -1].clip(0)
 

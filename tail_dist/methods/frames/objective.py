@@ -15,7 +15,6 @@ from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
-from scipy.stats import median_abs_deviation
 
 from tail_dist.episodes import ActionSpec, Episode
 from tail_dist.episodes.frames import LUMA
@@ -124,7 +123,7 @@ class Objective:
         own = self._frames(
             camera, camera(self.own.pairs[:FRAMES, 1]) * camera.view.visible[:, None]
         )
-        doubt = CONVINCING * median_abs_deviation(own, scale="normal") / np.sqrt(len(own) / 2)
+        doubt = CONVINCING * 1.5 * np.median(np.abs(own - np.median(own))) / np.sqrt(len(own) / 2)
         return bool(np.median(self.frame_losses(hypothesis)) < np.median(own) + SHARP + doubt)
 
     def error(self, camera: Camera) -> float:
