@@ -16,7 +16,7 @@ import numpy as np
 import torch
 
 from tail_dist.episodes import ActionSpec, Episode, ObservationLayout
-from tail_dist.methods.identify.estimator import train_network
+from tail_dist.methods.identify.regression import train_network
 from tail_dist.methods.problem import Outcome, Problem, SilentReporter, Verdict
 from tail_dist.methods.settings import TailSettings
 from tail_dist.methods.source.training import train

@@ -18,7 +18,7 @@ def repair_of(judge: Judge, hypothesis: Hypothesis, objective: Objective) -> Und
         return inverse
     from tail_dist.methods.identify.estimator import with_estimator
 
-    return with_estimator(judge, hypothesis, inverse, objective.sensor_noise(hypothesis))
+    return with_estimator(judge, hypothesis, inverse, objective)
 
 
 def inverse_of(source: Source, hypothesis: Hypothesis) -> UndoMap:
