@@ -48,7 +48,7 @@ def maps() -> dict[str, UndoMap]:
     order = ActionMap(rng.permutation(ACTIONS), *rng.normal(size=(2, ACTIONS)))
     echoes = [Echo(33 + action, action) for action in range(ACTIONS)]
     wide = (PAST + 1) * CHANNELS + PAST * ACTIONS
-    layers = affine(HIDDEN, wide), affine(HIDDEN, HIDDEN), affine(CHANNELS, HIDDEN)
+    layers = affine(HIDDEN, wide), *(affine(size, HIDDEN) for size in (HIDDEN, HIDDEN, CHANNELS))
     estimator = Chain([wiring, Recall(PAST, PAST), NeuralMap(affine(CHANNELS, wide), layers)])
     return {
         "channels and actions": UndoMap(wiring, layout, layout, order),

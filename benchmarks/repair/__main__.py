@@ -17,16 +17,20 @@ from benchmarks.repair import report
 from benchmarks.repair.cells import BUDGETS, DISTORTIONS, METHODS, Cell, applies, budget_of
 from benchmarks.repair.hopeless import CASES, Hopeless
 from benchmarks.repair.logs import LOGGED_TASKS, LOGS, Logged
+from benchmarks.repair.memory import LOSSES, Lost
 from benchmarks.repair.tasks import TASKS, Bench
 
 RESULTS = Path(__file__).parents[1] / "results"
-SUITES = ("main", "hopeless", "logs", "baselines", "curve")
+SUITES = ("main", "hopeless", "memory", "logs", "baselines", "curve")
 
 
-def cases(suite: str, task: str, seeds: list[int]) -> Iterator[Cell | Hopeless | Logged]:
+def cases(suite: str, task: str, seeds: list[int]) -> Iterator[Cell | Hopeless | Lost | Logged]:
     distortions = [name for name in DISTORTIONS if applies(task, name)]
     if suite == "hopeless":
         yield from (case for case in CASES if case.task == task)
+    elif suite == "memory":
+        for loss, seed in product(LOSSES.get(task, ()), seeds):
+            yield Lost(task, loss, seed)
     elif suite == "logs":
         for log, seed in product(LOGS * (task in LOGGED_TASKS), seeds):
             yield Logged(task, log, seed)

@@ -1,4 +1,4 @@
-"""Breakages that lose information or change the physics, so that no map can undo them."""
+"""Breakages that lose information or change the physics, beyond what a repair makes up for."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +12,21 @@ from tail_dist.envs.distortions import distort
 
 Breakage = Callable[[gym.Env, np.ndarray], gym.Env]
 """Given the source, and each channel's deviation under the policy."""
+
+
+class RepeatAction(gym.Wrapper):
+    def __init__(self, env: gym.Env, steps: int) -> None:
+        super().__init__(env)
+        self.steps = steps
+
+    def step(self, action):
+        total = 0.0
+        for _ in range(self.steps):
+            observation, reward, terminated, truncated, info = self.env.step(action)
+            total += reward
+            if terminated or truncated:
+                break
+        return observation, total, terminated, truncated, info
 
 
 def spec(kind: str, **arguments) -> Breakage:
@@ -48,6 +63,11 @@ def setting(**attributes) -> Breakage:
     return change
 
 
+def slowed(steps: int) -> Breakage:
+    """Each action lasts so many of the source's steps, within the same time limit."""
+    return lambda env, _: RepeatAction(env, steps)
+
+
 def unsigned(values: np.ndarray, _: np.ndarray) -> np.ndarray:
     return np.abs(values)
 
@@ -62,30 +82,29 @@ def coarse(values: np.ndarray, deviation: np.ndarray) -> np.ndarray:
 
 BREAKAGES: dict[str, dict[str, Breakage]] = {
     "CartPole": {
-        "dead pole sensors": spec("zero", channels=[2, 3]),
-        "5 steps late": spec("delay", steps=5),
+        "dead sensors": spec("zero", channels=[0, 1, 2, 3]),
+        "12 steps late": spec("delay", steps=12),
         "unsigned pole": sensor([2, 3], unsigned),
         "weak motor": setting(force_mag=0.3),
         "loud noise": noise(12),
+        "an eighth of the rate": slowed(8),
     },
     "Pendulum": {
-        "dead speed sensor": spec("zero", channels=[2]),
-        "4 steps late": spec("delay", steps=4),
+        "three times the gravity": setting(g=30.0),
+        "dead motor": motors(0),
         "unsigned speed": sensor([2], unsigned),
         "weak motor": motors(0.25),
         "loud noise": noise(1.5),
+        "a sixth of the rate": slowed(6),
     },
     "LunarLander": {
         "dead descent sensors": spec("zero", channels=[1, 3]),
         "unsigned attitude": sensor([4, 5], unsigned),
-        "7 steps late": spec("delay", steps=7),
     },
     "BipedalWalker": {
         "dead motor": motors(0, 1, 1, 1),
     },
     "Hopper": {
-        "dead speed sensors": spec("zero", channels=[5, 6, 7, 8, 9, 10]),
-        "5 steps late": spec("delay", steps=5),
         "twice the mass": spec("mass", factor=2),
         "dead motor": motors(1, 1, 0),
         "weak motors": motors(0.6, 0.6, 0.6),
@@ -93,7 +112,6 @@ BREAKAGES: dict[str, dict[str, Breakage]] = {
         "coarse angles": sensor([1, 2, 3, 4], coarse),
     },
     "HalfCheetah": {
-        "2 steps late": spec("delay", steps=2),
         "dead motor": motors(0, 1, 1, 1, 1, 1),
         "weak motors": motors(*[0.8] * 6),
         "half as heavy again": spec("mass", factor=1.5),

@@ -11,7 +11,7 @@ from benchmarks.repair.cells import BUDGETS, DISTORTIONS, METHODS, budget_of
 from benchmarks.repair.tasks import TASKS
 
 VERDICTS = ["restored", "unchanged", "partial", "failed"]
-OPTIONAL_KEYS = ("distortion", "breakage", "log", "method", "steps")
+OPTIONAL_KEYS = ("distortion", "breakage", "loss", "log", "method", "steps")
 
 
 def line(row: dict) -> str:
@@ -27,7 +27,7 @@ def line(row: dict) -> str:
 
 def write(results: Path) -> None:
     runs = pd.DataFrame([json.loads(path.read_text()) for path in sorted(results.glob("*.json"))])
-    runs = runs.reindex(columns=[*{*runs, *OPTIONAL_KEYS, "miswired"}])
+    runs = runs.reindex(columns=[*{*runs, *OPTIONAL_KEYS, "miswired", "right"}])
     cells = runs[runs.steps == runs.distortion.map(budget_of)]
     auto = cells[cells.method == "auto"]
 
@@ -49,6 +49,11 @@ def write(results: Path) -> None:
 
     logged = runs.dropna(subset="log").groupby(["log", "task"])
     tables["From logs"] = logged.agg({"recovery": mean_and_worst, "verdict": _counts})
+
+    lost = runs.dropna(subset="loss").groupby(["task", "loss"])
+    tables["Late and dead sensors"] = lost.agg(
+        {"recovery": mean_and_worst, "right": "sum", "verdict": _counts, "seconds": "max"}
+    )
 
     judged = runs[runs.log.isna()].dropna(subset="verdict")
     bands = pd.cut(

@@ -5,6 +5,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
+from onnxruntime import InferenceSession
 from typer.testing import CliRunner
 
 from tail_dist.cli import app
@@ -112,10 +113,32 @@ def test_record_makes_up_nothing_like_the_declared_100(arguments, most):
     assert 0.5 < np.abs(sent).max() <= most
 
 
-@pytest.mark.parametrize("spec", [{"kind": "delay", "steps": 4}])
 @pytest.mark.slow
-def test_late_sensors_get_an_estimator_that_restores_the_return(spec):
-    result = adapt(reach, Arm, {"distortions": [spec]}, score_episodes=5)
+def test_late_sensors_get_an_estimator_that_restores_the_return_also_as_onnx():
+    spec = {"kind": "delay", "steps": 4}
+    result = adapt(reach, Arm, {"distortions": [spec]}, score_episodes=5, out="run")
     assert result.verdict == "restored" and result.undo.has_memory
     assert result.score.recovery > 0.97 and result.score.adapted > result.score.naive
     assert [(each["kind"], each["steps"]) for each in result.changes] == [("delay", 4)]
+
+    assert CliRunner().invoke(app, ["export", "run"]).exit_code == 0
+    undo, action = (InferenceSession(f"run/export/{name}.onnx") for name in ("undo", "action"))
+    state, running = np.zeros((1, undo.get_inputs()[1].shape[1])), result.undo.start()
+
+    def exported(shown):
+        nonlocal state
+        seen, state = undo.run(None, {"observation": shown[None], "state_0": state})
+        chosen = reach(seen).astype(np.float32)
+        sent, state = action.run(None, {action.get_inputs()[0].name: chosen, "state_0": state})
+        return sent[0]
+
+    def earned(act):
+        env, total = distorted(spec)(), 0
+        shown, _ = env.reset(seed=0)
+        for _ in range(60):
+            shown, reward, *_ = env.step(act(shown))
+            total += reward
+        return total
+
+    ours = earned(lambda shown: running.action(reach(running(shown)[None])[0]))
+    assert earned(exported) == pytest.approx(ours, rel=1e-4)
