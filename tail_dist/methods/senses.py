@@ -38,7 +38,5 @@ def map_finder(judge: Judge, rng: np.random.Generator) -> "MapFinder | CameraFin
 
         return CameraFinder(judge, rng)
     from tail_dist.methods.learned.finder import MapFinder
-    from tail_dist.methods.learned.identifier import Identifier
-    from tail_dist.methods.learned.review import Reviewer
 
-    return MapFinder(Identifier(judge.source, rng), Reviewer(judge))
+    return MapFinder(judge, rng)

@@ -33,9 +33,9 @@ class ProbeSettings:
 
 @dataclass(frozen=True)
 class SourceSettings:
-    steps_per_channel: int = 3000
+    steps_per_channel: int = 2000
     """Source steps to learn the dynamics from, for each of up to 20 channels."""
-    updates_per_channel: int = 600
+    updates_per_channel: int = 150
     """Gradient steps of the dynamics model, likewise."""
 
     def __post_init__(self) -> None:

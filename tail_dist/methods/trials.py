@@ -30,6 +30,8 @@ class Proposal:
     is_brief: bool = False
     is_guarded: bool = False
     """Whether to cut an episode that strays from all of the source's, and to stop at a fall."""
+    steps: int | None = None
+    """After so many no episode begins. By default, enough for a verdict."""
 
 
 class Trials:
@@ -91,7 +93,8 @@ class Trials:
     def run(self, proposal: Proposal) -> Trial:
         if proposal.is_brief:
             return self.drive(proposal, min(self.budget // 4, TRIAL_STEPS))
-        return self.drive(proposal, max(self.judge.episode_steps, TRIAL_STEPS), whole=True)
+        steps = proposal.steps or max(self.judge.episode_steps, TRIAL_STEPS)
+        return self.drive(proposal, steps, whole=True)
 
     def drive(self, proposal: Proposal, steps: int, whole: bool = False) -> Trial:
         """Each policy's episodes behind a map, in about `steps` steps.

@@ -1,47 +1,36 @@
-"""A map, with how far it can be trusted."""
+"""The best map so far, with how far it can be trusted."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from tail_dist.maps import AffineMap, ChannelMap, Transform
-from tail_dist.methods.learned.readings import Reading
+from tail_dist.episodes import ActionSpec, Episode
+from tail_dist.maps import ActionMap, AffineMap, ChannelMap, NeuralMap, Transform
+from tail_dist.methods.learned.neural import fit_network, may_be_bent
+from tail_dist.methods.learned.objective import Candidate, Objective, misfit
+from tail_dist.methods.learned.paired import Pairs
+from tail_dist.methods.learned.search import FIT_STEPS, NEAR, refit, search
+from tail_dist.methods.learned.uncertainty import Uncertainty, out_of_reach, uncertainty
+from tail_dist.methods.learned.whitening import moving, regression, standardising
+from tail_dist.methods.source.knowledge import Source
+from tail_dist.methods.source.transitions import Transitions
 
-UNDETERMINED = 0.2
-"""The standard error, in deviations, past which a channel counts as undetermined."""
-
-
-@dataclass(frozen=True, eq=False)
-class Uncertainty:
-    """Standard errors, each (source channels,)."""
-
-    value: np.ndarray
-    """Of the mapped value over the states that the policy visits, in deviations."""
-    scale: np.ndarray
-    """Of the scale, relative to it."""
-    offset: np.ndarray
-    """Of the mapped value at its mean, in the source's units."""
-    rivals: tuple[AffineMap, ...] = ()
-    """Signs or swaps that explain the steps as well, each as what it would do to a true state."""
+BENT = 0.6
+"""A misfit above which a network is worth a try."""
+MOST_REPEATS = 6
 
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
     transform: Transform
-    reading: Reading = field(default_factory=Reading)
-    strain: float = 0.0
-    """How much worse than the source's own steps the mapped ones are predicted: a log ratio."""
+    actions: ActionMap | None = None
+    misfit: float = np.inf
     uncertainty: Uncertainty | None = None
 
     @property
     def undetermined(self) -> np.ndarray:
-        """The source channels whose part of the map the steps leave open."""
-        if self.uncertainty is None:
-            return np.zeros(0, dtype=int)
-        left_open = self.uncertainty.value > UNDETERMINED
-        for rival in self.uncertainty.rivals:
-            left_open |= (rival.weight != np.eye(len(left_open))).any(axis=1)
-        return np.flatnonzero(left_open)
+        return np.zeros(0, dtype=int) if self.uncertainty is None else self.uncertainty.undetermined
 
     @property
     def unfed(self) -> np.ndarray:
@@ -50,15 +39,108 @@ class Estimate:
             return np.zeros(0, dtype=int)
         return np.flatnonzero(~self.transform.as_affine().weight.any(axis=1))
 
-    def has_form_of(self, other: "Estimate") -> bool:
-        """Whether the two differ in their numbers alone."""
-        ours, theirs = self.transform, other.transform
-        if type(ours) is not type(theirs) or self.reading.key != other.reading.key:
-            return False
-        linear = ChannelMap | AffineMap
-        if not (isinstance(ours, linear) and isinstance(theirs, linear)):
-            return True
-        if isinstance(ours, ChannelMap) and isinstance(theirs, ChannelMap):
-            signs = [np.sign(each.as_affine().weight) for each in (ours, theirs)]
-            return np.array_equal(*signs) and np.array_equal(ours.untouched, theirs.untouched)
-        return np.array_equal(ours.as_affine().weight != 0, theirs.as_affine().weight != 0)
+    @property
+    def form(self) -> list[object]:
+        """Equal for maps that differ in their numbers alone."""
+        ours, actions = self.transform, self.actions
+        parts = [] if actions is None else [actions.index, actions.sign]
+        if isinstance(ours, ChannelMap):
+            parts += [np.sign(ours.as_affine().weight), ours.untouched]
+        elif isinstance(ours, AffineMap):
+            parts.append(ours.weight != 0)
+        return [type(ours), *(np.asarray(part).tolist() for part in parts)]
+
+
+class Estimator:
+    """Keeps each family's best map between calls, so that new episodes only refine them."""
+
+    def __init__(self, source: Source, rng: np.random.Generator) -> None:
+        self.source, self.rng = source, rng
+        self._leads: list[Candidate] = []
+        self._network: NeuralMap | None = None
+        self._networks_left = 3
+
+    def __call__(
+        self, episodes: Sequence[Episode], *, afresh: bool = False, may_bend: bool = False
+    ) -> Estimate:
+        """`afresh` repeats the global search too. `may_bend` lets a network compete."""
+        source = self.source
+        if source.is_repeatable and (estimate := self.paired(episodes)):
+            return estimate
+        model, steps = source.dynamics, _without_repeats(Transitions.of(episodes, source.actions))
+        source.problem.reporter.phase("Fitting the map")
+        if not (len(model.smooth) and moving(steps.observations).any()):
+            pairs = Pairs(source, episodes)
+            return Estimate(regression(pairs.shown, pairs.states))
+        objective = Objective(model, steps.thinned(FIT_STEPS))
+        fields = [self._leads] if self._leads else []
+        fields += [search(source, episodes, self.rng)] if afresh or not fields else []
+        fits = (refit(source, objective, each) for each in fields)
+        self._leads, chosen = min(fits, key=lambda fit: objective(fit[1]))
+        actions, left = _action_map(chosen.order, source.actions), objective.misfit(chosen)
+        if may_bend and self._networks_left and left > BENT and may_be_bent(objective, chosen):
+            self._bend(steps, chosen)
+        if self._network is not None:
+            return Estimate(self._network, actions, _misfit(objective, chosen, self._network))
+        errors, bias = uncertainty(source, objective, chosen), chosen.affine.bias
+        # Where only scattered resets fix a zero, and it may be where it was, it stays there.
+        is_chance = (errors.offset > NEAR * source.spread[1]) & (np.abs(bias) < 3 * errors.offset)
+        affine = AffineMap(chosen.affine.weight, np.where(is_chance, 0, bias))
+        return Estimate(_simplest_form(affine), actions, left, errors)
+
+    def paired(self, episodes: Sequence[Episode]) -> Estimate | None:
+        self.source.problem.reporter.phase("Fitting the map")
+        pairs = Pairs(self.source, episodes)
+        if (exact := pairs.exact_map()) is None:
+            return Estimate(network, None, 0) if (network := pairs.network()) else None
+        unseen = out_of_reach(self.source, exact, pairs.shown)
+        return Estimate(_simplest_form(exact), None, 0, Uncertainty(unseen, 0 * unseen, 0 * unseen))
+
+    def _bend(self, steps: Transitions, affine: Candidate) -> None:
+        """A network can hide a little of any fault, so on held-out steps it must remove much."""
+        is_held = np.arange(len(steps)) // max(1, min(20, len(steps) // 16)) % 4 == 0
+        model = self.source.dynamics
+        train, held_out = (
+            Objective(model, steps.take(rows).thinned(FIT_STEPS)) for rows in (~is_held, is_held)
+        )
+        network = fit_network(train, affine, self._network or affine.affine)
+        assert isinstance(network, NeuralMap)
+        if _misfit(held_out, affine, network) < 0.7 * held_out.misfit(affine):
+            self._network, self._networks_left = network, self._networks_left - 1
+        else:
+            self._networks_left = 0
+
+
+def _misfit(objective: Objective, candidate: Candidate, network: NeuralMap) -> float:
+    model, steps = objective.model, objective.steps
+    before, after = (model.states(network(each)) for each in (steps.before, steps.after))
+    return misfit(model, before, objective.mapped(candidate, objective.point(candidate))[1], after)
+
+
+def _without_repeats(steps: Transitions) -> Transitions:
+    """Thin out long stays in one spot, which repeat one error of the model many times over."""
+    steps = steps.thinned(10 * FIT_STEPS)
+    place = standardising(steps.observations)(steps.before)
+    cells = np.hstack([place / 0.2, steps.actions / 0.5]).round()
+    cell = np.unique(cells, axis=0, return_inverse=True)[1].ravel()
+    return steps.take(
+        np.random.default_rng(0).random(len(steps)) < MOST_REPEATS / np.bincount(cell)[cell]
+    )
+
+
+def _action_map(order: np.ndarray, spec: ActionSpec) -> ActionMap | None:
+    if np.array_equal(order, np.eye(spec.size)):
+        return None
+    if spec.is_discrete:
+        return ActionMap(order.argmax(axis=1) + spec.start, start=spec.start)
+    index = np.abs(order).argmax(axis=0)
+    scale = order.sum(axis=0) * (spec.radius + 1e-300) / (spec.radius[index] + 1e-300)
+    return ActionMap(index, scale, spec.centre - scale * spec.centre[index])
+
+
+def _simplest_form(affine: AffineMap) -> AffineMap | ChannelMap:
+    """The same map, as a channel map if no row draws on more than one channel."""
+    if np.count_nonzero(affine.weight, axis=1).max() > 1:
+        return affine
+    index = np.abs(affine.weight).argmax(axis=1)
+    return ChannelMap(index, affine.weight.sum(axis=1), affine.bias, affine.weight.shape[1])

@@ -7,50 +7,44 @@ import numpy as np
 
 from tail_dist.episodes import Episode
 from tail_dist.maps import AffineMap, UndoMap
-from tail_dist.methods.learned.estimate import Estimate
-from tail_dist.methods.learned.identifier import Identifier
-from tail_dist.methods.learned.review import TIGHT, Reviewer
-from tail_dist.methods.trials import Proposal, Trials
+from tail_dist.methods.learned.estimate import Estimate, Estimator
+from tail_dist.methods.learned.review import TIGHT, is_unexplained, prediction_errors, review_of
+from tail_dist.methods.trials import TRIAL_STEPS, Proposal, Trials
 from tail_dist.methods.verify.assessment import Assessment, Review
-from tail_dist.methods.verify.verdict import PARTLY
+from tail_dist.methods.verify.verdict import PARTLY, Judge
 
 SETTLED = 0.03
 """A map that new steps move by less than this many deviations needs no more of them."""
-FITFUL = 0.15
-"""The share of channels that may still jump in a map that works: each rare event moves one."""
 
 
 class MapFinder:
-    def __init__(self, identifier: Identifier, reviewer: Reviewer) -> None:
-        self.identifier, self.reviewer, self.source = identifier, reviewer, reviewer.source
+    def __init__(self, judge: Judge, rng: np.random.Generator) -> None:
+        self.judge, self.source, self.estimator = judge, judge.source, Estimator(judge.source, rng)
         self._estimate: Estimate | None = None
         self._gaps: list[float] = []
         self._settled: list[bool] = []
-        self._has_searched_again = False
-
-    @property
-    def probe_steps(self) -> int:
-        return max(500, 30 * min(self.source.domain.observations.size, 100))
+        self._has_searched_again, self._drift = False, np.inf
 
     def prepare(self) -> None:
-        self.reviewer.prepare()
+        if not self.source.is_repeatable:
+            self.source.dynamics  # noqa: B018
 
     def review_map(self, undo: UndoMap, episodes: Sequence[Episode]) -> Review:
         """Of a map that another method found."""
-        return self.reviewer.review(Estimate(undo.transform, strain=np.inf), episodes, None)
+        return review_of(self.judge, Estimate(undo.transform), episodes)
 
     def review(self, trials: Trials, fresh: Sequence[Episode]) -> Review:
         """Of the map last put forward, or of none. A fit to the fresh steps should not move it."""
         if (tried := self._estimate) is None:
             assert self.source.nothing is not None
-            return self.reviewer.review(Estimate(self.source.nothing, strain=np.inf), fresh, None)
+            return review_of(self.judge, Estimate(self.source.nothing), fresh)
         if not fresh:
-            return self.reviewer.review(tried, trials.episodes, None)
+            return review_of(self.judge, tried, trials.episodes)
         is_lost = bool(self._gaps) and self._gaps[-1] > PARTLY / 2
         afresh, self._has_searched_again = is_lost and not self._has_searched_again, is_lost
-        refit = self.identifier.estimate(trials.episodes, afresh=afresh, may_bend=True)
+        refit = self.estimator(trials.episodes, afresh=afresh, may_bend=True)
         drifts = self._drifts(tried, refit, fresh)
-        is_settled = _overall(drifts) < SETTLED and refit.has_form_of(tried)
+        is_settled = _overall(drifts) < SETTLED and refit.form == tried.form
         # Probes leave a dense map's many weights rough where the policy goes, so it is fitted
         # there before it can count as settled, and then no channel may still move.
         if isinstance(refit.transform, AffineMap) and not self.source.is_repeatable:
@@ -59,59 +53,73 @@ class MapFinder:
         if is_settled:
             tried = replace(refit, transform=tried.transform)
         self._estimate = tried if is_settled else refit
-        return self.reviewer.review(tried, fresh, _overall(drifts, FITFUL))
+        self._drift = _overall(drifts)
+        return review_of(self.judge, tried, fresh, self._drift)
 
     def propose(self, trials: Trials, last: Assessment | None) -> Proposal | None:
         if self._estimate is None or last is None:
             self._estimate = self._identify(trials)
             # Brief, since a first map is seldom the last. It has only to reach the policy's states.
-            return Proposal(self._undo(self._estimate), is_brief=True)
+            # A channel that probes never moved may move only as an episode ends.
+            is_brief = not self._awaits_events(self._estimate)
+            return Proposal(self._undo(self._estimate), is_brief, steps=trials.budget // 10)
         self._gaps.append(last.gap)
         gaps, is_settled = self._gaps, self._settled[-1]
         if last.is_good:
             in_doubt = np.setdiff1d(self._estimate.undetermined, self._estimate.unfed)
-            is_over = (is_settled and not len(in_doubt)) or trials.left < trials.judge.episode_steps
+            is_late = trials.left < trials.judge.episode_steps and self._drift < TIGHT
+            is_over = (is_settled and not len(in_doubt)) or is_late
         else:
             is_stuck = len(gaps) > 3 and min(gaps[-2:]) > max(0.2, 0.9 * min(gaps[:-2]))
             is_over = is_stuck or (len(gaps) > 2 and all(self._settled[-2:]))
-        return (
-            None if is_over else Proposal(last.undo if is_settled else self._undo(self._estimate))
-        )
+        if is_over or is_settled:
+            return None if is_over else Proposal(last.undo)
+        return Proposal(self._undo(self._estimate), steps=min(trials.budget // 8, TRIAL_STEPS))
 
     def from_log(self, log: Sequence[Episode]) -> tuple[UndoMap, Review]:
         """Fit to the first three quarters of each episode, and review by what the rest changes."""
-        first = self.identifier.estimate([each.head(max(1, each.steps * 3 // 4)) for each in log])
-        lost = not self.reviewer.explains(first, log)
-        estimate = self.identifier.estimate(log, afresh=lost, may_bend=True)
+        first = self.estimator([each.head(max(1, each.steps * 3 // 4)) for each in log])
+        lost = is_unexplained(prediction_errors(self.source, first, log))
+        estimate = self.estimator(log, afresh=lost, may_bend=True)
         drift = _overall(self._drifts(first, estimate, log))
-        review = self.reviewer.review(estimate, log, 0.0 if estimate.strain < TIGHT else drift)
-        return self._undo(estimate), replace(review, is_tight=estimate.strain < 2 * TIGHT)
+        review = review_of(self.judge, estimate, log, 0.0 if estimate.misfit < TIGHT else drift)
+        return self._undo(estimate), replace(review, is_tight=estimate.misfit < 2 * TIGHT)
 
     def _identify(self, trials: Trials) -> Estimate:
         self.prepare()
-        steps = min(trials.budget // 4, self.probe_steps)
+        # Trials teach more than probes do, but a first map needs several steps for each channel.
+        size = self.source.domain.observations.size
+        steps = int(np.clip(7 * size, trials.budget // 5, trials.budget // 3))
+        steps = min(steps, max(500, 30 * min(size, 100)))
         if self.source.is_repeatable:
-            trials.probe(min(steps, 25 * self.source.domain.observations.size))
-            if exact := self.identifier.paired(trials.episodes):
+            trials.probe(min(steps, 25 * size))
+            if exact := self.estimator.paired(trials.episodes):
                 return exact
         trials.probe(steps - sum(episode.steps for episode in trials.probes))
-        estimate = self.identifier.estimate(trials.episodes)
-        if trials.budget >= 6 * steps and not self.reviewer.explains(estimate, trials.episodes):
+        estimate = self.estimator(trials.episodes)
+        if trials.budget >= 6 * steps and is_unexplained(
+            prediction_errors(self.source, estimate, trials.episodes)
+        ):
             trials.probe(steps)
-            estimate = self.identifier.estimate(trials.episodes, afresh=True)
+            estimate = self.estimator(trials.episodes, afresh=True)
         return estimate
 
+    def _awaits_events(self, estimate: Estimate) -> bool:
+        return bool(np.isin(estimate.undetermined, estimate.unfed).any())
+
     def _undo(self, estimate: Estimate) -> UndoMap:
-        return self.source.undo_map(estimate.transform, estimate.reading.action_map)
+        return self.source.undo_map(estimate.transform, estimate.actions)
 
     def _drifts(self, old: Estimate, new: Estimate, episodes: Sequence[Episode]) -> np.ndarray:
-        """How far the map moved, in deviations, in each channel that both maps feed."""
+        """How far the map moved, in deviations, in the channels that both maps feed.
+
+        Rare channels are left out, since each of their events moves them.
+        """
         seen = np.concatenate([episode.observations for episode in episodes])
         moved = (new.transform(seen) - old.transform(seen)) / self.source.spread[1]
-        return np.delete(np.sqrt(np.mean(moved**2, axis=0)), np.union1d(old.unfed, new.unfed))
+        rare = [] if self.source.is_repeatable else self.source.dynamics.rare.tolist()
+        return np.delete(np.sqrt(np.mean(moved**2, axis=0)), [*old.unfed, *new.unfed, *rare])
 
 
-def _overall(drifts: np.ndarray, left_out: float = 0.0) -> float:
-    """The root mean square, with a share of the largest left out."""
-    kept = np.sort(drifts)[: len(drifts) - int(left_out * len(drifts))]
-    return float(np.sqrt(np.mean(kept**2))) if len(kept) else 0.0
+def _overall(drifts: np.ndarray) -> float:
+    return float(np.sqrt(np.mean(drifts**2))) if len(drifts) else 0.0

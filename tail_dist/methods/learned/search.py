@@ -1,162 +1,156 @@
-"""The global search: race the closed-form guesses under the source's dynamics."""
+"""From the target's episodes so far to the affine map with the lowest loss, in any family."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from tail_dist.episodes import Episode
 from tail_dist.maps import AffineMap
-from tail_dist.methods.learned.fitting import Candidate, fit
-from tail_dist.methods.learned.matching import Matcher
-from tail_dist.methods.learned.readings import Reading, likely_delay, neighbours
-from tail_dist.methods.learned.wiring import nearest_wiring
+from tail_dist.methods.learned.moves import (
+    Move,
+    channel_moves,
+    local_search,
+    nearest_wiring,
+    twins_in_order,
+)
+from tail_dist.methods.learned.objective import Candidate, Objective
+from tail_dist.methods.learned.rare import with_rare_rows, without_leaks
+from tail_dist.methods.learned.solver import solve
+from tail_dist.methods.learned.starts import Matcher, nearby_orders
+from tail_dist.methods.learned.uncertainty import standard_errors
+from tail_dist.methods.learned.whitening import moving
 from tail_dist.methods.source.knowledge import Source
-from tail_dist.methods.source.likelihood import strain
 from tail_dist.methods.source.transitions import Transitions
 
 REPLAYS = 4
-MOST_REPLAYED_STEPS = 3000
-MOST_DENSE_UNKNOWNS = 2500
-"""Past this many weights, a dense fit takes too long and needs too many target steps."""
-MOST_MIRRORED = 10
-"""With more channels than this, each is tied to too many others to be mirrored unnoticed."""
-RELAXED = 0.15
-"""A strain under which the dynamics need no better explanation."""
-CLEARLY_BETTER = 0.08
-"""The fall in surprise that an action map or a delay must bring."""
-LUCK = 3.5
-"""Divided by the root of the number of readings: the fall that a mirror image can get by chance."""
+SEARCH_STEPS, FIT_STEPS = 400, 3000
+MOST_DENSE_WEIGHTS = 2500
+EXPLAINED = 0.15
+"""A misfit that needs no better explanation."""
+NEAR = 0.03
+"""In deviations: what the model's own errors can move a channel by."""
 
 
-@dataclass(frozen=True, eq=False)
-class Lead:
-    """The best map of each family under one reading of the episodes."""
+def search(
+    source: Source, episodes: Sequence[Episode], rng: np.random.Generator
+) -> list[Candidate]:
+    """The best channel map and the best dense one, from first guesses."""
+    # From the episodes' starts, where replays still keep pace.
+    episodes = [each.head(max(25, 1000 // len(episodes))) for each in episodes[:100]]
+    model, spec, width = source.dynamics, source.actions, episodes[0].observations.shape[1]
+    objective = Objective(model, Transitions.of(episodes, spec).thinned(SEARCH_STEPS))
+    replays = source.replay([each.actions for each in episodes for _ in range(REPLAYS)], rng)
+    families = (True, False)[: 1 + (len(model.smooth) * width <= MOST_DENSE_WEIGHTS)]
+    matchers = [Matcher(replays, episodes, spec, by_channel) for by_channel in families]
+    # Few channels have many local optima, and quick fits.
+    count = int(np.clip(80 // len(model.smooth), 3, 12))
+    fields = [each.guesses(count, rng) for each in matchers]
+    if len(model.mean) == width:
+        same = np.eye(width)
+        fields[0].append(Candidate(AffineMap(same, np.zeros(width)), same != 0, np.eye(spec.size)))
+    leads = _crossed(objective, [_halving(objective, field) for field in fields])
+    if objective.misfit(min(leads, key=objective)) < EXPLAINED:
+        return leads
 
-    reading: Reading
-    wiring: Candidate
-    dense: Candidate | None
+    def moves(candidate: Candidate) -> Iterator[Move]:
+        yield from channel_moves(objective, candidate)
+        for change in nearby_orders(np.eye(spec.size), spec):
+            yield partial(_reordered, change)
 
-    @property
-    def candidates(self) -> list[Candidate]:
-        return [self.wiring] if self.dense is None else [self.wiring, self.dense]
+    for at, matcher in enumerate(matchers):
+        rival = _halving(objective, matcher.guesses_with_actions(count, rng))
+        leads[at] = local_search(objective, min(leads[at], rival, key=objective), moves)
+        if objective.misfit(leads[at]) < EXPLAINED:
+            break
+    return _crossed(objective, leads)
 
 
-class Search:
-    def __init__(
-        self, source: Source, episodes: Sequence[Episode], rng: np.random.Generator
-    ) -> None:
-        self.source, self.model, self.rng = source, source.dynamics, rng
-        # A bounded share of the steps, from the episodes' starts, where replays still keep pace.
-        kept = [episode for episode in episodes if episode.steps][: MOST_REPLAYED_STEPS // 15]
-        self.episodes = [each.head(max(25, MOST_REPLAYED_STEPS // len(kept))) for each in kept]
-        self.channels = kept[0].observations.shape[1]
-        self.may_be_dense = len(self.model.smooth) * self.channels <= MOST_DENSE_UNKNOWNS
-        # Few channels have many local optima, and quick fits.
-        self.field = int(np.clip(100 // len(self.model.smooth), 2, 16))
+def refit(
+    source: Source, objective: Objective, leads: Sequence[Candidate]
+) -> tuple[list[Candidate], Candidate]:
+    """Each family's lead, brought up to date with all the steps, and the map that is chosen."""
+    fit = partial(solve, objective, gains=not source.actions.is_discrete)
+    model = source.dynamics
+    sample = Objective(model, objective.steps.thinned(SEARCH_STEPS))
+    wiring, *dense = leads
+    if dense and (model.levels == 2).any():
+        starts = dense[0], without_leaks(objective, dense[0])
+        dense = [min((fit(each, 2).candidate for each in starts), key=objective)]
+    wiring, *dense = _crossed(objective, [fit(each, 12).candidate for each in (wiring, *dense)])
+    if not dense or _is_close(objective, wiring, dense[0]):
+        twins = twins_in_order(objective, source.usual_states, wiring)
+        found = _halving(sample, [wiring, *twins]) if twins else wiring
+        found = local_search(sample, found, partial(channel_moves, sample))
+        wiring = min(wiring, fit(found, 4).candidate, key=objective)
+    leads = [with_rare_rows(objective, each) for each in (wiring, *dense)]
+    simpler = [
+        fit(each, 4).candidate for lead in leads for each in _pruned(source, objective, lead)
+    ]
+    # Where the physics differ, free numbers bend to hide that. So the worse the fit, the dearer.
+    best = min(leads, key=objective)
+    surcharge = min(10 * objective.misfit(best), 2) * bool(objective.persistence(best).mean() > 0)
+    chosen = min([*simpler, *leads], key=lambda each: objective(each) + surcharge * each.price)
+    return leads, chosen
 
-    def run(self) -> Lead:
-        replays = self._replay(self.episodes)
-        plain = self._lead(Reading(), replays)
-        best, steps = self._best(plain), self._steps(Reading())
-        if strain(self.model, best.affine, steps) < RELAXED:
-            return plain
-        rivals = self._with_other_actions(best, replays)
-        if delay := likely_delay(replays, self.episodes, self.source.actions):
-            late = Reading(delay=delay)
-            if read := late(self.episodes):
-                rivals.append((late, self._best(self._lead(late, self._replay(read)))))
-        scores = [self._surprise(*rival) for rival in rivals]
-        margin = max(CLEARLY_BETTER, LUCK / np.sqrt(len(steps) * len(self.model.smooth)))
-        if min(scores, default=np.inf) > self._surprise(Reading(), best) - margin:
-            return plain
-        # A symmetric body has mirror solutions. The one that changes least is the likeliest.
-        bar = min(scores) + CLEARLY_BETTER / 4
-        mirrors = [rival for rival, score in zip(rivals, scores, strict=True) if score < bar]
-        reading, start = min(mirrors, key=lambda rival: rival[0].changes)
-        if not (reading.changes or reading.delay):
-            reading = Reading()
-        return self._lead(reading, self._replay(reading(self.episodes)), start)
 
-    def _lead(self, reading: Reading, replays: Sequence[Episode], *known: Candidate) -> Lead:
-        episodes, steps = reading(self.episodes), self._steps(reading)
-        originals = [episode for episode in episodes for _ in range(REPLAYS)]
-        field = Matcher(replays, episodes, True).guesses(originals, self.rng)[: self.field]
-        field += [start for start in known if start.free is not None]
-        if len(self.model.mean) == self.channels:
-            identity = np.eye(self.channels)
-            field.append(Candidate(AffineMap(identity, np.zeros(self.channels)), identity != 0))
-        wiring = self._unmirrored(steps, self._race(steps, field))
-        if not self.may_be_dense:
-            return Lead(reading, wiring, None)
-        field = [Candidate(start.affine) for start in (wiring, *known)]
-        field += Matcher(replays, episodes, False).guesses(originals, self.rng)[: self.field]
-        dense = self._unmirrored(steps, self._race(steps, field))
-        projected = fit(self.model, steps, nearest_wiring(self.model, steps, dense), 6)
-        wiring = min(wiring, projected, key=lambda entry: entry.surprise(self.model, steps))
-        return Lead(reading, wiring, dense)
+def _halving(objective: Objective, field: Sequence[Candidate]) -> Candidate:
+    """Successive halving: fit all a little, and the better ones more."""
+    for rounds, keep in ((1, max(2, len(field) // 2)), (2, 2), (5, 1)):
+        solved = sorted(
+            (solve(objective, each, rounds) for each in field), key=lambda each: each.loss
+        )
+        # A symmetric body's mirror image often leads at first, so each action order gets a place.
+        leaders = {(each.candidate.order + 0).tobytes(): each for each in solved[::-1]}.values()
+        solved.sort(key=lambda each: not any(each is leader for leader in leaders))
+        field = [each.candidate for each in solved[:keep]]
+    return field[0]
 
-    def _with_other_actions(
-        self, plain: Candidate, replays: Sequence[Episode]
-    ) -> list[tuple[Reading, Candidate]]:
-        """The most promising pairs of an action map and an observation map, each polished."""
-        spec, field = self.source.domain.actions, [(Reading(), plain)]
-        for by_channel in (True, False)[: 1 + self.may_be_dense]:
-            matcher = Matcher(replays, self.episodes, by_channel)
-            for guess, actions in matcher.guesses_with_actions(
-                spec, self.rng, max(3, self.field // 2)
-            ):
-                if (reading := Reading(actions)).changes:
-                    field.append((reading, fit(self.model, self._steps(reading), guess, 4)))
-        field.sort(key=lambda entry: self._surprise(*entry))
-        leading = {reading.key for reading, _ in field[:3]}
-        outsiders = [entry for entry in field if entry[0].key not in leading]
-        return [self._polished(*entry) for entry in (*field[:3], *outsiders[:1])]
 
-    def _polished(self, reading: Reading, candidate: Candidate) -> tuple[Reading, Candidate]:
-        """Improve the map and the actions' wiring in turn."""
-        for _ in range(2 * self.source.actions.size):
-            candidate = fit(self.model, self._steps(reading), candidate, 4)
-            options = [reading, *neighbours(reading, self.source.domain.actions)]
-            best = options[np.argmin([self._surprise(option, candidate) for option in options])]
-            if best is reading:
-                break
-            reading = best
-        return reading, candidate
+def _crossed(objective: Objective, leads: list[Candidate]) -> list[Candidate]:
+    """Each family's lead is a start for the other's."""
+    if len(leads) < 2:
+        return leads
+    wiring, dense = leads
+    wiring = min(
+        wiring, solve(objective, nearest_wiring(objective, dense), 2).candidate, key=objective
+    )
+    if objective(freed := replace(wiring, free=dense.free)) < objective(dense):
+        dense = solve(objective, freed, 3).candidate
+    return [wiring, dense]
 
-    def _race(self, steps: Transitions, field: list[Candidate]) -> Candidate:
-        """Fit all a little, and the better ones more."""
-        for iterations, keep in ((3, max(2, len(field) // 3)), (5, 2), (10, 1)):
-            field = [fit(self.model, steps, candidate, iterations) for candidate in field]
-            field = sorted(field, key=lambda entry: entry.surprise(self.model, steps))[:keep]
-        return field[0]
 
-    def _unmirrored(self, steps: Transitions, best: Candidate) -> Candidate:
-        """A position and its speed, both negated, agree with each other: try the mirror images."""
-        model, smooth = self.model, self.model.smooth.numpy()
-        if len(smooth) > MOST_MIRRORED or strain(model, best.affine, steps) < RELAXED:
-            return best
-        pulls = model.linear[: len(smooth)].abs().fill_diagonal_(0)
-        middle = model.mean[smooth] + model.deviation[smooth] * model.first_mean
-        for pair in {tuple(sorted(each)) for each in enumerate(pulls.argmax(dim=0).tolist())}:
-            rows, affine = smooth[list(pair)], best.affine
-            mirror = AffineMap(
-                -affine.weight[rows], 2 * middle[list(pair)].numpy() - affine.bias[rows]
+def _is_close(objective: Objective, wiring: Candidate, dense: Candidate) -> bool:
+    """Whether a few moves might bring the channel map level: within a nat a step and channel."""
+    nats = objective.weight * len(objective.steps) * len(objective.smooth)
+    return objective(wiring) < objective(dense) + nats
+
+
+def _reordered(change: np.ndarray, candidate: Candidate) -> Candidate:
+    return replace(candidate, order=change @ candidate.order)
+
+
+def _pruned(source: Source, objective: Objective, lead: Candidate) -> Iterator[Candidate]:
+    """With the rows that are nearly plain copies made exact, by a bold and a careful measure."""
+    seen, weight = objective.steps.observations, lead.affine.weight
+    outputs, rows = lead.affine(seen), np.arange(len(weight))
+    is_fed = moving(outputs)
+    index = np.where(is_fed, np.abs(weight * seen.std(axis=0)).argmax(axis=1), rows % seen.shape[1])
+    copies = np.eye(seen.shape[1])[index] * np.where(weight[rows, index] < 0, -1, 1)[:, None]
+    distances = np.sqrt(np.mean((seen @ copies.T - outputs) ** 2, axis=0)) / source.spread[1]
+    # Where most channels changed places, nothing says that a silent one kept its own.
+    distances[~is_fed & (np.sum((index == rows) & is_fed) < 0.3 * is_fed.sum())] = np.inf
+    reach = distances / (NEAR + 3 * standard_errors(source, objective, lead).value.clip(max=0.1))
+    # One row of many can be near a copy by chance. Only a pattern is worth a bold guess.
+    reach = reach if np.mean(reach < 1) >= 0.3 else distances / (NEAR / 10)
+    for chosen in dict.fromkeys(tuple(reach < bound) for bound in (3, 1, 0.3)):
+        if not (is_copy := np.array(chosen)).any():
+            continue
+        # The rows that are left may mix among their own channels alone, or draw on all.
+        for columns in (~copies[is_copy].any(axis=0), True)[: 1 + lead.free.all()]:
+            kept = np.where(is_copy[:, None], copies, weight * columns)
+            bias = ~is_copy * (outputs.mean(axis=0) - kept @ seen.mean(axis=0))
+            yield replace(
+                lead, affine=AffineMap(kept, bias), free=lead.free & columns & ~is_copy[:, None]
             )
-            rival = fit(model, steps, best.with_rows(rows, mirror), 5)
-            if rival.surprise(model, steps) < best.surprise(model, steps):
-                best = fit(model, steps, rival, 8)
-        return best
-
-    def _best(self, lead: Lead) -> Candidate:
-        return min(lead.candidates, key=lambda entry: self._surprise(lead.reading, entry))
-
-    def _surprise(self, reading: Reading, candidate: Candidate) -> float:
-        return candidate.surprise(self.model, self._steps(reading))
-
-    def _steps(self, reading: Reading) -> Transitions:
-        return Transitions.of(reading(self.episodes), self.source.actions).thinned(600)
-
-    def _replay(self, episodes: Sequence[Episode]) -> list[Episode]:
-        scripts = [episode.actions for episode in episodes for _ in range(REPLAYS)]
-        return self.source.replay(scripts, self.rng)

@@ -1,7 +1,7 @@
 """Everything that we know about the source, each part gathered when it is first needed."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import astuple, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -142,13 +142,21 @@ class Source:
 
     @cached_property
     def dynamics(self) -> "Dynamics":
-        from tail_dist.methods.source.training import dynamics_for
+        """Cached by the episodes that every run takes, which show the simulator and the policy."""
+        from tail_dist.methods.source.training import cached, train
 
-        episodes = self._varied_episodes() if self.is_live else self.domain.recorded
-        self.problem.reporter.phase("Learning the source's dynamics")
-        steps = Transitions.of(episodes, self.actions).thinned(200_000)
-        updates = self._size * self.settings.updates_per_channel
-        return dynamics_for(steps, updates, self.problem.device, self.problem.cache)
+        def learn() -> "Dynamics":
+            episodes = self._varied_episodes() if self.is_live else self.domain.recorded
+            self.problem.reporter.phase("Learning the source's dynamics")
+            steps = Transitions.of(episodes, self.actions).thinned(200_000)
+            return train(steps, self._size * self.settings.updates_per_channel, self.problem.device)
+
+        known = [*self.reference, *self.random] if self.is_live else self.domain.recorded
+        key = [part for each in known for part in (each.observations, each.actions)]
+        key += [each.actions for each in self.problem.target.recorded if self.is_live]
+        key.append(np.array([*astuple(self.settings), self.problem.horizon]))
+        key.append(np.array([self.actions.size, *self.actions.low, *self.actions.high]))
+        return cached(learn, key, self.problem.cache)
 
     def probe(self, steps: int, rng: np.random.Generator, amplitude: float = 1.0) -> np.ndarray:
         """Random actions, among those whose effect the source can show."""
@@ -170,10 +178,8 @@ class Source:
 
     def _imagine(self, scripts: Sequence[np.ndarray], rng: np.random.Generator) -> list[Episode]:
         """A recorded source cannot be stepped, so its model stands in."""
-        from tail_dist.methods.source.dynamics import imagine
-
         firsts = np.stack([episode.observations[0] for episode in self.domain.recorded])
-        return imagine(self.dynamics, rng.choice(firsts, len(scripts)), scripts, self.actions)
+        return self.dynamics.imagine(rng.choice(firsts, len(scripts)), scripts, self.actions)
 
     def _whole_episodes(self, policy: int) -> list[Episode]:
         rng, horizon = np.random.default_rng([0, policy]), self.problem.horizon

@@ -3,6 +3,7 @@
 import hashlib
 import math
 import tempfile
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,81 +11,92 @@ import numpy as np
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
-from torch.nn.functional import binary_cross_entropy_with_logits
+from torch import Tensor
 
 from tail_dist.methods.source.dynamics import Dynamics, student_loss
 from tail_dist.methods.source.transitions import Transitions
 
-CACHE_VERSION = 1
-"""Part of the cache's key. Raise it when the model or its training changes."""
-BATCH = 256
-LEARNING_RATE = 4e-3
-MOST_EPOCHS = 200
+CACHE_VERSION = 2
+"""Part of the cache's key. Raise it when the model, its data or its training changes."""
+BATCH = 384
+LEARNING_RATE = 0.01
+MOST_EPOCHS = 100
 
 
-def dynamics_for(steps: Transitions, updates: int, device: str, cache: Path | None) -> Dynamics:
-    """The model of these steps. The key is the data itself, so a changed source cannot match."""
+def cached(
+    learn: Callable[[], Dynamics], key: Sequence[np.ndarray], cache: Path | None
+) -> Dynamics:
+    """The model that is stored under these arrays, or else a new one."""
     if cache is None:
-        return train(steps, updates, device)
-    digest = hashlib.sha256(f"{CACHE_VERSION} {updates} {steps.before.shape}".encode())
-    for values in (steps.before, steps.actions, steps.after, steps.firsts):
-        digest.update(np.ascontiguousarray(values).data)
+        return learn()
+    digest = hashlib.sha256(f"{CACHE_VERSION} {[each.shape for each in key]}".encode())
+    for each in key:
+        digest.update(each.tobytes())
     path = cache / "dynamics" / f"{digest.hexdigest()}.safetensors"
-    try:
-        weights = load_file(path)
-    except (OSError, SafetensorError):
-        model = train(steps, updates, device)
-        # A cache that cannot be written only makes the next run slower.
-        with suppress(OSError, SafetensorError):
-            _store(model, path)
+    with suppress(OSError, SafetensorError):
+        model = Dynamics(weights := load_file(path))
+        model.load_state_dict(weights)
         return model
-    with torch.random.fork_rng(devices=[]):
-        model = Dynamics(weights)
-    model.load_state_dict(weights)
-    return model.requires_grad_(False)
-
-
-def _store(model: Dynamics, path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        draft = Path(folder) / path.name
-        save_file(model.state_dict(), draft)
-        draft.replace(path)
+    model = learn()
+    # A cache that cannot be written only makes the next run slower.
+    with suppress(OSError, SafetensorError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            save_file(model.state_dict(), draft := Path(folder) / path.name)
+            draft.replace(path)
+    return model
 
 
 def train(steps: Transitions, updates: int, device: str) -> Dynamics:
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
-        model = Dynamics.untrained(steps)
-    read = model.read(steps)
-    raised = (read.flags[:, len(model.flags) :] > 0).float().to(device)
-    events = model.events(steps.after).to(device)
-    # The model must also serve before a target's flags have been found.
-    read.flags[::4] = 0
-    inputs, innovations = model.inputs(read)[0].to(device), model.innovations(read).to(device)
+    model = Dynamics.untrained(steps)
+    before, actions = model.states(steps.before), torch.tensor(steps.actions).float()
+    inputs = model.inputs(before, actions).to(device)
+    innovations = model.innovations(before, actions, model.states(steps.after)).to(device)
+    events = ((torch.tensor(steps.after) - model.rest) / model.deviation)[:, model.rare]
+    events, generator = events.float().to(device), torch.Generator().manual_seed(0)
 
-    model.to(device)
-    updates = min(updates, MOST_EPOCHS * math.ceil(len(steps) / BATCH))
-    optimiser = torch.optim.AdamW(model.parameters(), betas=(0.9, 0.99), fused=True)
-    generator = torch.Generator().manual_seed(0)
-    rows = torch.randint(len(steps), (updates, BATCH), generator=generator)
-    # From no hints at all, in a good share of each batch, to nearly all.
-    hidden_share = torch.linspace(1.4, 0, BATCH)[:, None]
-    with torch.enable_grad():
-        for update, batch in enumerate(rows.to(device)):
-            progress = (update + 1) / updates
-            optimiser.param_groups[0]["lr"] = LEARNING_RATE * min(20 * progress, 1.01 - progress)
-            error, _, scale = model.judge(inputs[batch], innovations[batch])
-            # Weighting by the root of the scale keeps easy states from starving hard ones.
-            loss = (student_loss(error, scale) * scale.detach().sqrt()).sum()
-            if len(model.sides) and update % 2:
-                draws = torch.rand(BATCH, len(model.sparse), generator=generator)
-                hidden = (draws < hidden_share).to(device)
-                hints = events[batch].masked_fill(hidden, torch.nan)
-                logits, values = model.side_channels(inputs[batch], innovations[batch], hints)
-                loss += binary_cross_entropy_with_logits(logits, raised[batch], reduction="sum")
-                loss += ((values - events[batch]).square() * hidden).sum()
-            optimiser.zero_grad()
-            (loss / BATCH).backward()
-            optimiser.step()
+    def batch() -> Tensor:
+        return torch.randint(len(steps), (BATCH,), generator=generator).to(device)
+
+    def step_loss() -> Tensor:
+        error, scale = model.errors(inputs[rows := batch()], innovations[rows])
+        # Weighting by the root of the scale keeps easy states from starving hard ones.
+        return ((student_loss(error / scale) + scale.log()) * scale.detach().sqrt()).mean()
+
+    def event_loss() -> Tensor:
+        expected = model.expected_events(inputs[rows := batch()], innovations[rows])
+        return (expected - events[rows]).square().mean()
+
+    model.to(device).requires_grad_(True)
+    updates = min(updates, MOST_EPOCHS * math.ceil(len(steps) / BATCH)) * bool(len(model.smooth))
+    descend(step_loss, list(model.network.parameters()), updates)
+    descend(event_loss, list(model.events.parameters()), updates // 4 * bool(len(model.rare)))
     return model.cpu().requires_grad_(False)
+
+
+def descend(loss: Callable[[], Tensor], parameters: Sequence[Tensor], updates: int) -> None:
+    """Adam in the eigenbasis of each matrix's gradient covariance: SOAP (Vyas et al., 2024).
+
+    On these small regressions it needs a quarter of Adam's updates. torch does not have it.
+    """
+    matrices = [each.detach().view(len(each), -1) for each in parameters]
+    means, squares = ([torch.zeros_like(each) for each in matrices] for _ in range(2))
+    covariances = [[each.new_zeros(size, size) for size in each.shape] for each in matrices]
+    bases: dict[int, list[Tensor]] = {}
+    for update in range(updates):
+        progress = (update + 1) / updates
+        rate = LEARNING_RATE * min(20 * progress, 1.01 - progress)
+        with torch.enable_grad():
+            gradients = torch.autograd.grad(loss(), parameters)
+        for at, matrix in enumerate(matrices):
+            gradient = gradients[at].reshape(matrix.shape)
+            if update % 2 == 0:
+                covariances[at][0].addmm_(gradient, gradient.T, beta=0.97)
+                covariances[at][1].addmm_(gradient.T, gradient, beta=0.97)
+            if update < 10 or update % 40 == 0:
+                bases[at] = [torch.linalg.eigh(c.double())[1].to(c.dtype) for c in covariances[at]]
+            left, right = bases[at]
+            means[at].lerp_(gradient, 0.1)
+            squares[at].lerp_((left.T @ gradient @ right).square(), max(0.03, 1 / (update + 1)))
+            step = left.T @ means[at] @ right / (squares[at].sqrt() + 1e-9)
+            matrix.addmm_(left @ step, right.T, alpha=-rate)

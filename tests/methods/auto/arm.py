@@ -6,7 +6,7 @@ import numpy as np
 import tail_dist
 from tail_dist.envs.distortions import distort, truth
 
-QUICK = {"source": {"steps_per_channel": 1500, "updates_per_channel": 250}}
+QUICK = {"source": {"steps_per_channel": 1500, "updates_per_channel": 100}}
 GOAL = np.array([0.8, -0.4])
 
 

@@ -1,19 +1,15 @@
 """Channels that a density fits badly: near copies of each other, and those mostly at rest."""
 
-from types import SimpleNamespace
-
 import gymnasium as gym
 import numpy as np
 import pytest
-import torch
 
 from tail_dist.envs.distortions import truth
-from tail_dist.episodes import Episode
 from tail_dist.maps import AffineMap
-from tail_dist.methods.learned.fitting import Candidate
-from tail_dist.methods.learned.sparse import without_flukes
-from tail_dist.methods.learned.twins import with_twins_in_order
-from tail_dist.methods.source.dynamics import Dynamics
+from tail_dist.methods.learned.moves import twins_in_order
+from tail_dist.methods.learned.objective import Candidate, Objective
+from tail_dist.methods.learned.solver import solve
+from tail_dist.methods.source.training import train
 from tail_dist.methods.source.transitions import Transitions
 from tail_dist.rollout.requests import EpisodeRequest, Script
 from tail_dist.rollout.runner import Role, Runner
@@ -46,11 +42,11 @@ def random_steps(seed):
 @pytest.mark.parametrize("seed", range(3))
 def test_a_fan_of_range_finders_is_put_back_in_order(seed):
     known = random_steps(9)
-    linear = Dynamics.untrained(known).requires_grad_(False)
-    source = SimpleNamespace(dynamics=linear, usual_states=known.after)
+    objective = Objective(train(known, 100, "cpu"), random_steps(seed))
     weight = np.eye(11)[[*range(4), *(4 + np.random.default_rng(seed).permutation(7))]]
-    shuffled = Candidate(AffineMap(weight, np.zeros(11)), weight != 0)
-    found = with_twins_in_order(source, random_steps(seed), shuffled)
+    shuffled = Candidate(AffineMap(weight, np.zeros(11)), weight != 0, np.eye(2))
+    orders = twins_in_order(objective, known.after, shuffled)
+    found = min((solve(objective, each, 3).candidate for each in orders), key=objective)
     assert np.array_equal(np.sign(found.affine.weight), np.eye(11))
 
 
@@ -60,30 +56,6 @@ def test_nothing_leaks_into_a_mixed_channel_while_it_rests():
     force = adapt(reach, TouchingArm, target, seed=1).undo(truth(target()).forward(seen))[:, 6]
     assert np.abs(force[seen[:, 6] == 0]).max() < 1e-6
     np.testing.assert_allclose(force, seen[:, 6], atol=0.1)
-
-
-@pytest.mark.parametrize(("events", "is_trusted"), [(1, False), (5, False), (40, True)])
-def test_a_few_events_do_not_set_a_dense_maps_weights(events, is_trusted):
-    rng = np.random.default_rng(0)
-    true = rng.normal(size=(1000, 5)) * [1, 1, 1, 1, 0]
-    true[:events, 4] = rng.uniform(0.02, 0.2, events)
-    turn = np.linalg.qr(rng.normal(size=(5, 5)))[0]
-    episode = Episode(np.vstack([true[-1], true]) @ turn.T, np.zeros((1000, 1)))
-    steps = Transitions.of([episode], Runner(Puck, Role.SOURCE).actions)
-    model = SimpleNamespace(
-        sparse=torch.tensor([4]),
-        flags=torch.zeros(0, dtype=torch.long),
-        rest=torch.zeros(5),
-        deviation=torch.ones(5),
-    )
-    bent = np.eye(5)
-    bent[:, 4] = 20
-    fitted = Candidate(AffineMap(bent @ turn.T, np.zeros(5)))
-    found = without_flukes(model, steps, fitted).affine
-    np.testing.assert_allclose(found(true[events:] @ turn.T), true[events:], atol=1e-9)
-    response = found.weight @ turn[:, 4]
-    np.testing.assert_allclose(response, 20 * is_trusted, atol=0.5)
-    assert found.weight[4].any() == is_trusted
 
 
 def test_a_silent_channel_is_not_presumed_in_place_when_all_the_others_moved():

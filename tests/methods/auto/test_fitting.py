@@ -1,16 +1,17 @@
-"""The fit's derivatives against autograd, and its standard errors against repeated trials."""
+"""The fit's gradient against finite differences, and its standard errors against repeats."""
 
 import numpy as np
 import pytest
 import torch
 
 from tail_dist.maps import AffineMap
-from tail_dist.methods.learned.fitting import Candidate, System, fit
+from tail_dist.methods.learned.objective import Candidate, Objective
+from tail_dist.methods.learned.solver import Quadratic, solve
 from tail_dist.methods.learned.uncertainty import standard_errors
 from tail_dist.methods.problem import Problem
 from tail_dist.methods.settings import SourceSettings
 from tail_dist.methods.source.knowledge import Source
-from tail_dist.methods.source.likelihood import surprise
+from tail_dist.methods.source.training import descend
 from tail_dist.methods.source.transitions import Transitions
 from tail_dist.methods.trials import Trials
 from tail_dist.methods.verify.verdict import Judge
@@ -20,7 +21,11 @@ from tail_dist.rollout.pools import LocalPool
 from tail_dist.rollout.runner import Role, Runner
 from tests.methods.auto.arm import QUICK, Arm, distorted, reach
 
-IDENTITY = AffineMap(np.eye(4), np.zeros(4))
+WIRING, DENSE = np.eye(4, dtype=bool), np.ones((4, 4), dtype=bool)
+
+
+def scaled(factors, offset=0.0, free=WIRING):
+    return Candidate(AffineMap(np.eye(4) * factors, np.full(4, offset)), free, np.eye(2))
 
 
 @pytest.fixture(scope="module")
@@ -35,44 +40,56 @@ def source():
 def probed(source, seed):
     trials = Trials(Judge(source), None, np.random.default_rng(seed))
     trials.probe(400)
-    return Transitions.of(trials.episodes, source.actions)
+    return Objective(source.dynamics, Transitions.of(trials.episodes, source.actions))
 
 
-def test_the_jacobian_is_autograds(source):
-    model = source.dynamics
-    steps = model.read(probed(source, 0))
-    before, actions = (each.clone().requires_grad_() for each in steps[:2])
-    moved = steps._replace(
-        before=before, actions=actions, after=steps.after - steps.before + before
-    )
-    columns = [
-        torch.cat(torch.autograd.grad(error.sum(), (before, actions), retain_graph=True), dim=1)
-        for error in model(moved).error.T
-    ]
-    torch.testing.assert_close(model.jacobian(steps), torch.stack(columns, 1), atol=2e-3, rtol=1e-3)
+@pytest.mark.parametrize("free", [WIRING, DENSE])
+def test_the_gradient_is_that_of_the_loss(source, free):
+    near = Quadratic(probed(source, 0), scaled(1.2, 0.05, free), gains=True)
+    gradient = near.evaluate(torch.zeros(len(near.hessian), dtype=torch.float64))[1]
+    nudges = 3e-4 * torch.eye(len(gradient), dtype=torch.float64)
+    slopes = [(near.evaluate(each)[0] - near.evaluate(-each)[0]) / 6e-4 for each in nudges]
+    np.testing.assert_allclose(gradient, slopes, atol=0.01 * gradient.abs().max())
 
 
-def test_the_kronecker_shortcut_gives_the_plain_curvature(source):
-    system = System(source.dynamics, probed(source, 0), Candidate(IDENTITY))
-    here = system.linearise(Candidate(IDENTITY))
-    quick = system.curvature(here)
-    system.is_dense = False
-    torch.testing.assert_close(quick, system.curvature(here), atol=1e-4 * quick.max(), rtol=0)
+def test_the_kronecker_shortcut_gives_the_plain_gram_matrix(source):
+    near, rng = Quadratic(probed(source, 0), scaled(1, free=DENSE)), np.random.default_rng(0)
+    terms = [(rng.normal(size=(9, 4, 4)), rng.normal(size=(9, 5))) for _ in range(2)]
+    jacobian = np.vstack([sum(np.kron(a[t], u[t]) for a, u in terms) for t in range(9)])
+    quick = near._gram([tuple(map(torch.tensor, term)) for term in terms])
+    np.testing.assert_allclose(quick, jacobian.T @ jacobian)
 
 
-@pytest.mark.parametrize("factor", [0.0, 0.2, 0.9, 1.1, 5.0])
-def test_neither_squashing_nor_blowing_up_a_channel_pays(source, factor):
-    steps, stretched = probed(source, 0), AffineMap(np.diag([1, 1, factor, 1]), np.zeros(4))
-    assert surprise(source.dynamics, IDENTITY, steps) < surprise(source.dynamics, stretched, steps)
+def test_the_solver_reports_its_loss_and_whether_it_converged(source):
+    objective, start = probed(source, 0), scaled(1.5, 0.2, DENSE)
+    brief, whole = solve(objective, start, 1), solve(objective, start, 30)
+    assert (brief.has_converged, whole.has_converged) == (False, True)
+    assert whole.loss == objective(whole.candidate) < brief.loss < objective(start)
+    assert whole.loss == pytest.approx(solve(objective, scaled(1, free=DENSE), 30).loss, abs=1)
+    np.testing.assert_allclose(whole.candidate.affine.weight, np.eye(4), atol=0.05)
+
+
+@pytest.mark.parametrize("factors", [[1, 1, each, 1] for each in (0, 0.2, 0.9, 1.1, 5)] + [1e-3])
+def test_neither_squashing_nor_blowing_up_pays(source, factors):
+    objective = probed(source, 0)
+    assert objective(scaled(1)) < objective(scaled(factors))
+
+
+def test_the_optimiser_reaches_the_least_squares_solution():
+    rng = np.random.default_rng(0)
+    inputs = torch.tensor(rng.normal(size=(50, 4)) @ rng.normal(size=(4, 4)))
+    outputs = inputs @ torch.tensor(rng.uniform(-0.3, 0.3, (4, 3))) + 0.01 * inputs[:, :3] ** 2
+    weight = torch.zeros(4, 3, dtype=torch.float64, requires_grad=True)
+    descend(lambda: (inputs @ weight - outputs).square().mean(), [weight], 400)
+    np.testing.assert_allclose(weight.detach(), np.linalg.lstsq(inputs, outputs)[0], atol=1e-3)
 
 
 def test_standard_errors_match_the_scatter_over_repeats(source):
     scales, claimed = [], []
     for seed in range(12):
-        steps = probed(source, seed)
-        start = Candidate(AffineMap(1.3 * np.eye(4), np.full(4, 0.1)), np.eye(4, dtype=bool))
-        found = fit(source.dynamics, steps, start, 20)
+        objective = probed(source, seed)
+        found = solve(objective, scaled(1.3, 0.1), 20).candidate
         scales.append(found.affine.weight.diagonal())
-        claimed.append(standard_errors(source, steps, found).scale)
+        claimed.append(standard_errors(source, objective, found).scale)
     ratios = np.sqrt(np.mean((np.array(scales) - 1) ** 2, axis=0)) / np.mean(claimed, axis=0)
     assert ratios.min() > 0.3 and ratios.max() < 2.5

@@ -1,0 +1,142 @@
+"""The rows of a map that feed rare channels: contact flags, and sensors that mostly rest.
+
+Their noise model is an atom at each resting value. So a row is a direction of the target that
+sits on such values, and the source's model tells which direction is which channel.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from tail_dist.maps import AffineMap
+from tail_dist.methods.learned.objective import Candidate, Objective
+from tail_dist.methods.learned.whitening import correlations, moving, regression, whitening
+
+BLUR = 0.06
+"""The most noise about a resting value, as a share of a flag's jump or of a deviation."""
+LEAST_CORRELATION = 0.2
+ROUNDS, STARTS, RIDGE = 12, 64, 1e-4
+
+
+def with_rare_rows(objective: Objective, candidate: Candidate) -> Candidate:
+    """Set every row that is not smooth anew. Where nothing is found, it holds its resting value."""
+    model, seen = objective.model, objective.steps.after
+    rest, deviation, rare = model.rest.numpy(), model.deviation.numpy(), model.rare.numpy()
+    others, free = np.setdiff1d(np.arange(len(rest)), objective.smooth), candidate.free
+    candidate = candidate.with_rows(others, np.zeros((len(others), seen.shape[1])), rest[others])
+    is_dense = bool(free.all())
+    columns = np.flatnonzero(moving(seen) & (is_dense | ~candidate.affine.weight.any(axis=0)))
+    if not (len(rare) and len(columns)):
+        return candidate
+    expected = _expected(objective, candidate)
+    is_flag, seen = model.levels.numpy()[rare] == 2, seen[:, columns]
+    signals = seen
+    if is_dense:
+        resting = [_resting(seen, each)(seen) for each in expected.T[~is_flag]]
+        signals = np.hstack([_switches(objective, expected)(objective.steps.after), *resting])
+    if not signals.shape[1]:
+        return candidate
+    likeness = correlations(expected, signals)
+    likeness[is_flag] *= _blur(signals, _raised(signals)) < BLUR
+    partners = dict(zip(*linear_sum_assignment(likeness**2, maximize=True), strict=True))
+    for at, row in enumerate(rare):
+        # Flags that have only ever flipped together show as one direction, which serves them all.
+        column = partners.get(at, 0)
+        if is_dense and (at not in partners or not likeness[at, column]):
+            column = np.abs(likeness[at]).argmax()
+        elif at not in partners:
+            continue
+        if abs(likeness[at, column]) < LEAST_CORRELATION:
+            continue
+        own = slice(None) if is_dense else [column]
+        if is_flag[at]:
+            raised = _raised(np.sign(likeness[at, column]) * signals[:, [column]])
+            if expected[:, at].max() < -expected[:, at].min():
+                raised = raised - 1
+            found, unit = regression(seen[:, own], raised), float((model.high - model.low)[row])
+        else:
+            found, unit = _resting(seen[:, own], expected[:, at]), deviation[row]
+        weight = np.zeros((1, free.shape[1]))
+        weight[:, columns[own]] = unit * found.weight
+        candidate = candidate.with_rows(np.array([row]), weight, unit * found.bias + rest[row])
+    return replace(candidate, free=free) if is_dense else candidate
+
+
+def without_leaks(objective: Objective, dense: Candidate) -> Candidate:
+    """A start in which no state jumps when a flag flips. A robust fit writes such jumps off."""
+    model, steps, rows = objective.model, objective.steps, objective.smooth
+    is_flag = model.levels.numpy() == 2
+    if not is_flag.any():
+        return dense
+    flags = _switches(objective, _expected(objective, dense))
+    flips = flags(steps.after) - flags(steps.before)
+    jumps = (steps.after - steps.before) @ dense.affine.weight[rows].T
+    leak = np.linalg.lstsq(flips.round(), jumps, rcond=0.01)[0].T @ flags.weight
+    weight, bias = dense.affine.weight[rows] - leak, dense.affine.bias[rows]
+    return dense.with_rows(rows, weight, bias + leak @ steps.firsts.mean(axis=0))
+
+
+def _raised(signals: np.ndarray) -> np.ndarray:
+    return (signals > (signals.min(axis=0) + signals.max(axis=0)) / 2).astype(float)
+
+
+def _blur(signals: np.ndarray, raised: np.ndarray) -> np.ndarray:
+    """(signals,) the scatter about two values. A few outliers of a smooth signal are not one."""
+    unexplained = np.sqrt(1 - correlations(signals, raised).diagonal().clip(max=1) ** 2)
+    return np.where(unexplained < 0.3, unexplained * raised.std(axis=0), np.inf)
+
+
+def _expected(objective: Objective, candidate: Candidate) -> np.ndarray:
+    model, steps = objective.model, objective.mapped(candidate, objective.point(candidate))[:3]
+    return model.expected_events(model.inputs(*steps[:2]), model.innovations(*steps)).numpy()
+
+
+def _switches(objective: Objective, expected: np.ndarray) -> AffineMap:
+    """Maps to 0 and 1, by rounding and regressing in turn.
+
+    They start from what the model expects, and from the directions of the most unusual changes.
+    """
+    seen = objective.steps.observations
+    white = objective.white(seen)
+    changes = objective.white(objective.steps.after) - objective.white(objective.steps.before)
+    plain = changes[objective.is_plain]
+    starts = [regression(objective.steps.after, expected)(seen)]
+    for ridge in (1e-6, 1e-2):
+        gram = plain.T @ plain + ridge * changes.T @ changes + 1e-6 * np.eye(white.shape[1])
+        directions = np.linalg.solve(gram, changes.T)
+        largest = np.argsort(-np.sum(changes.T * directions, axis=0))[:STARTS]
+        starts.append(white @ directions[:, largest])
+    raised = _raised(np.hstack(starts))
+    # With no ridge, a direction that only one step took would let it keep a wrong label.
+    shares = 1 / (
+        1 + RIDGE * np.sum((objective.standard.colour @ objective.white.basis) ** 2, axis=0)
+    )
+    for _ in range(ROUNDS):
+        signals = white * shares @ (white.T @ raised) / len(white)
+        raised = _raised(signals)
+    sharp = np.flatnonzero(_blur(signals, raised) < BLUR)
+    distinct = np.unique(raised[:, sharp] != raised[:1, sharp], axis=1, return_index=True)[1]
+    return regression(seen, raised[:, sharp[distinct]])
+
+
+def _resting(seen: np.ndarray, expected: np.ndarray) -> AffineMap:
+    """The map to a value that is 0 while the channel rests, and near `expected` in its events.
+
+    Reweighted least squares: a resting step counts by the inverse of the scatter among them.
+    """
+    white = whitening(seen)
+    inputs = np.column_stack([white(seen), np.ones(len(seen))])
+    rests, scatter = np.abs(expected) < 2 * BLUR, 1.0
+    for _ in range(ROUNDS):
+        if rests.all() or rests.sum() < 2 * inputs.shape[1]:
+            break
+        roots = np.where(rests, 1 / scatter, 1)[:, None]
+        line = np.linalg.lstsq(roots * inputs, expected * ~rests, rcond=None)[0]
+        values = inputs @ line
+        scatter = 1.5 * np.median(np.abs(values[rests])) + 1e-9
+        rests = np.abs(values) < 4 * scatter
+    else:
+        if scatter < BLUR / 2:
+            return white.affine(line[None, :-1], line[-1:])
+    return AffineMap(np.zeros((1, seen.shape[1])), np.zeros(1))
