@@ -22,8 +22,8 @@ from tail_dist.methods.learned.objective import (
 
 EVALUATIONS = 6
 """Of the loss, before the noise and the Hessian are renewed."""
-TOLERANCE = 1.0
-"""Nats."""
+TOLERANCE = 0.005
+"""The fall in the loss, in nats for each free weight, under which a fit has converged."""
 NUDGE = 0.02
 """In deviations: the secant that stands for the model's slope."""
 
@@ -42,7 +42,7 @@ def solve(objective: Objective, start: Candidate, rounds: int, gains: bool = Fal
         last, now = loss, objective(moved)
         if now < last:
             best, loss = moved, now
-        if not now < last - TOLERANCE:
+        if not now < last - TOLERANCE * start.free.sum():
             return Solution(best, loss, bool(np.isfinite(now)))
     return Solution(best, loss, not start.free[objective.smooth].any())
 

@@ -145,8 +145,9 @@ class Dynamics(nn.Module):
         low, high = self.states(torch.stack([self.low, self.high]))
         known = before.clamp(low, high)
         if self.spacing.any():
-            rounded = low + self.spacing * ((known - low) / self.spacing.clamp(min=1e-9)).round()
-            known = torch.where(self.spacing > 0, rounded, known)
+            # A smooth staircase, since rounding would leave jumps in a fit's loss.
+            phase = 2 * torch.pi * (known - low) / self.spacing.clamp(min=1e-9)
+            known = known - self.spacing * phase.sin() / (2 * torch.pi)
         return torch.cat([known, actions], dim=-1)
 
     def innovations(self, before: Tensor, actions: Tensor, after: Tensor) -> Tensor:
