@@ -10,6 +10,8 @@ import torch
 from tail_dist.maps import AffineMap, ChannelMap, NeuralMap, fused, inverse
 
 HIDDEN, UPDATES, BATCH, LEARNING_RATE = (128, 128, 128), 1200, 768, 0.03
+LEAST_UPDATES, EPOCHS = 300, 12
+"""Few rows need few updates."""
 MOMENTUM, DECAY, RIDGE = 0.9, 0.05, 1e-4
 BEFORE, AFTER = (0.5, -1.0), (2.0, 1.5)
 """The scale and offset on either side of a hidden unit's tanh, while it is trained."""
@@ -72,16 +74,17 @@ def train_network(
         linear.load_state_dict({key: torch.tensor(own) for key, own in vars(layer).items()})
     steps = [step for linear in linears for step in (linear, _Ramp())]
     network = torch.nn.Sequential(*steps[:-1]).to(device)
+    updates = min(UPDATES, max(LEAST_UPDATES, EPOCHS * len(x) // BATCH))
     optimiser = _Muon(network.parameters(), {"lr": 0.0})
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimiser,
         LEARNING_RATE / (2 if start else 1),
-        total_steps=UPDATES,
+        total_steps=updates,
         pct_start=0.1,
         cycle_momentum=False,
     )
     with torch.enable_grad():
-        for batch in torch.randint(len(x), (UPDATES, BATCH), generator=generator).to(device):
+        for batch in torch.randint(len(x), (updates, BATCH), generator=generator).to(device):
             optimiser.zero_grad()
             torch.nn.functional.smooth_l1_loss(network(x[batch]), y[batch], beta=0.3).backward()
             optimiser.step()
