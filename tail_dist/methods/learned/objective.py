@@ -53,7 +53,7 @@ class Candidate:
 
     @property
     def price(self) -> float:
-        moves = np.sum(self.affine.weight.diagonal() <= 0)
+        moves = int(np.sum(self.affine.weight.diagonal() <= 0))
         if self.free.sum(axis=1).max() > 1:
             moves = MIXING * len(self.free)
         numbers = self.free.sum() + self.free.any(axis=1).sum()
