@@ -9,6 +9,7 @@ import numpy as np
 from tail_dist.faults.fault import (
     ANY_FAULT,
     NUMBER,
+    UNFAMILIAR,
     Clues,
     Hypothesis,
     Linear,
@@ -74,7 +75,8 @@ class ActionOffset(Linear):
             miss = np.linalg.norm(np.subtract(self.offsets, posed.offsets))
             if miss < 0.25 * np.linalg.norm(posed.offsets):
                 return np.inf
-        return ANY_FAULT + NUMBER * int(np.count_nonzero(self.offsets))
+        is_odd = self.structure.joints.pose is not None
+        return ANY_FAULT + UNFAMILIAR * is_odd + NUMBER * int(np.count_nonzero(self.offsets))
 
     @property
     def numbers(self) -> np.ndarray:

@@ -90,7 +90,11 @@ class Clues(Protocol):
         """(hypotheses, target channels) a quick negative log-likelihood of the first steps."""
 
     def replays(
-        self, hypotheses: Sequence["Hypothesis"], steps: int, count: int
+        self,
+        hypotheses: Sequence["Hypothesis"],
+        steps: int,
+        count: int,
+        episodes: int | None = None,
     ) -> list[np.ndarray]:
         """For each, (steps + 1, count, episodes, channels) the source's own readings."""
 
@@ -143,11 +147,6 @@ class Fault:
         return Repair()
 
     @property
-    def needs_start(self) -> bool:
-        """Whether it shows well only in a piece that begins where its episode does."""
-        return self.needs_estimator or self.stage in (Stage.BUS, Stage.ESTIMATOR)
-
-    @property
     def absorbs_gap(self) -> bool:
         """Whether its number and the gap's strength are one, so that it must carry both."""
         return False
@@ -166,6 +165,11 @@ class Fault:
     def error(self) -> float:
         """In deviations: how far many more steps might move a catch-all's numbers."""
         return 0.0
+
+    @property
+    def undetermined(self) -> np.ndarray:
+        """The source's channels of which the steps have told a catch-all too little."""
+        return np.zeros(0, dtype=int)
 
     @property
     def price(self) -> float:

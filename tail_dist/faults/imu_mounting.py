@@ -35,7 +35,7 @@ class ImuMounting(Linear):
     vectors: tuple[str, ...]
 
     stage = Stage.SCALE
-    is_local = needs_start = True
+    is_local = True
 
     @classmethod
     def candidates(cls, clues: Clues) -> Iterator[Hypothesis]:

@@ -7,7 +7,6 @@ from itertools import combinations, permutations, product
 from math import lgamma, log
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from tail_dist.faults.fault import (
     ANY_FAULT,
@@ -20,12 +19,12 @@ from tail_dist.faults.fault import (
 )
 from tail_dist.faults.flipped_joint import Side
 from tail_dist.faults.joint_zero import shared_zeros, with_shared_zeros
+from tail_dist.faults.order_search import Order, likely_orders
 from tail_dist.maps import ActionMap, ChannelMap
 from tail_dist.maps.explain import Change
 
-Order = tuple[int, ...]
-CLIMB = (4, 4, 6, 6, 8, 12, 12)
-"""The steps replayed in each pass of swaps. Short replays have fewer local minima."""
+MOST_ORDERS, CLOSE = 8, 15.0
+"""Of the model's orders, so many are replayed, if they are within so many nats of its best."""
 WHERE = {
     "both": "in the positions, speeds and actions alike",
     "sensors": "in the readings, but not in the actions",
@@ -45,19 +44,31 @@ class JointOrder(Linear):
     @classmethod
     def candidates(cls, clues: Clues) -> Iterator[Hypothesis]:
         count = len(clues.structure.joints)
-        if count < 2:
+        if count < 2 or not all(fault.keeps_time for fault in clues.hypothesis):
             return
-        search, known = _Search(clues), clues.hypothesis.of_kind(cls)
-        present = known[0].order if known else tuple(range(count))
-        orders = [*usual_orders(count), *search.swaps(present)]
-        if known or not clues.is_explained:
-            orders += search.climbs(present)
-        yield from map(search.hypothesis, orders)
+        structure, found = clues.structure, clues.hypothesis.of_kind(cls)
+        present = found[0].order if found else tuple(range(count))
+        others = with_shared_zeros(clues, clues.hypothesis - cls, [*range(count)])
+
+        def hypothesis_of(order: Order) -> Hypothesis:
+            fault = cls(structure, order)
+            return others + fault if fault.price < np.inf else others
+
+        near = present if clues.is_explained else None
+        priors = _pose_priors(clues, others)
+        losses = likely_orders(clues, hypothesis_of, priors, near)
+        best = sorted(losses, key=losses.__getitem__)
+        likely = [order for order in best[:MOST_ORDERS] if losses[order] < losses[best[0]] + CLOSE]
+        likely += best[: 2 * count] * bool(found)
+        slots = np.arange(count)
+        limit = priors[slots, best[0]].sum() + CLOSE
+        usual = [order for order in usual_orders(count) if priors[slots, order].sum() < limit]
+        yield from map(hypothesis_of, [*usual, *likely])
         sides: tuple[Side, ...] = ("sensors", "motors")
         pairs = combinations(worst_joints(clues), 2)
-        orders = [present, search.assigned(search.costs), *(_swapped(present, *p) for p in pairs)]
+        orders = [present, best[0], *(_swapped(present, *pair) for pair in pairs)]
         for order, side in product(orders, sides):
-            yield clues.hypothesis + cls(clues.structure, order, side)
+            yield clues.hypothesis + cls(structure, order, side)
 
     def sensors(self) -> ChannelMap | None:
         channels = self.structure.joints.sensors
@@ -109,61 +120,14 @@ class JointOrder(Linear):
         return np.flatnonzero(self.order != np.arange(len(self.order)))
 
 
-class _Search:
-    """Match slots to joints by how each follows its action, and then swap pairs by the whole."""
-
-    def __init__(self, clues: Clues) -> None:
-        self.clues, self.count = clues, len(clues.structure.joints)
-        self.known = with_shared_zeros(clues, clues.hypothesis - JointOrder, [*range(self.count)])
-        slots = np.arange(self.count)
-        self.costs = np.zeros((self.count, self.count))
-        """[slot, joint] the loss of the slot's own readings, were it that joint."""
-        orders = [as_tuple(np.roll(slots, shift)) for shift in slots]
-        losses = clues.losses([self.hypothesis(order) for order in orders], 10)
-        for order, loss in zip(orders, losses, strict=True):
-            self.costs[slots, order] = loss[clues.structure.joints.sensors].sum(axis=0)
-
-    def hypothesis(self, order: Order) -> Hypothesis:
-        fault = JointOrder(self.clues.structure, order)
-        return self.known + fault if fault.price < np.inf else self.known
-
-    def assigned(self, costs: np.ndarray) -> Order:
-        return as_tuple(linear_sum_assignment(costs)[1])
-
-    def swaps(self, order: Order) -> list[Order]:
-        return [_swapped(order, *pair) for pair in self._likely_pairs(order)]
-
-    def climbs(self, present: Order) -> list[Order]:
-        usual = list(usual_orders(self.count))
-        starts = [present, self.assigned(self.costs), usual[self._losses(usual, 6).argmin()]]
-        rng = np.random.default_rng(int(self.clues.hypothesis.price))
-        # Few joints make replays cheap, and their mirror images many.
-        for _ in range(60 // self.count):
-            noise = rng.normal(0, self.costs.std() / 2, self.costs.shape)
-            starts.append(self.assigned(self.costs + noise))
-        return [self._climb(start) for start in dict.fromkeys(starts)]
-
-    def _climb(self, order: Order) -> Order:
-        for steps in CLIMB:
-            pairs = self._likely_pairs(order)
-            losses = self._losses([order, *(_swapped(order, *pair) for pair in pairs)], steps)
-            # Swaps of different slots hardly interact, so the best few are tried together.
-            tried, used = [order], set[int]()
-            for at in np.argsort(losses[1:])[: np.sum(losses[1:] < losses[0])]:
-                if used.isdisjoint(pairs[at]):
-                    used.update(pairs[at])
-                    tried.append(_swapped(tried[-1], *pairs[at]))
-            order = tried[self._losses(tried, steps).argmin()]
-        return order
-
-    def _likely_pairs(self, order: Order) -> list[tuple[int, int]]:
-        costs = self.costs[:, order]
-        rises = costs + costs.T - costs.diagonal() - costs.diagonal()[:, None]
-        pairs = sorted(combinations(range(self.count), 2), key=lambda pair: rises[pair])
-        return pairs[: 4 * self.count]
-
-    def _losses(self, orders: list[Order], steps: int) -> np.ndarray:
-        return self.clues.losses([self.hypothesis(order) for order in orders], steps).sum(axis=1)
+def _pose_priors(clues: Clues, known: Hypothesis) -> np.ndarray:
+    """[slot, joint] where the pose has stayed with the slots, a slot's zero tells its joint's."""
+    joints = clues.structure.joints
+    zeros = shared_zeros(known, len(joints))
+    if joints.pose is None or not zeros.any():
+        return np.zeros((len(joints), len(joints)))
+    misses = (zeros + joints.pose)[:, None] - joints.pose
+    return 5 * np.log1p((misses / (0.5 * clues.structure.deviation[joints.positions])) ** 2)
 
 
 def _swapped(order: Order, first: int, second: int) -> Order:

@@ -39,7 +39,7 @@ class JointZero(Linear):
     """Whether they come with a joint that is flipped or out of place."""
 
     stage = Stage.ZERO
-    is_local = needs_start = True
+    is_local = True
 
     @classmethod
     def candidates(cls, clues: Clues) -> Iterator[Hypothesis]:
@@ -78,6 +78,9 @@ class JointZero(Linear):
     def price(self) -> float:
         if np.abs(self._sizes).max() < LEAST:
             return np.inf
+        if self.is_pose and self.is_implied:
+            # The first readings have shown these very values, which no drift of a replay blurs.
+            return -float(np.clip(2 * np.sum(self._sizes**2), UNFAMILIAR, 4 * ANY_FAULT))
         fitted = 0 if self.is_pose else NUMBER * (1 + len(self._moved) / 2)
         fitted += (
             (1 + self.in_motors)
@@ -105,7 +108,9 @@ class JointZero(Linear):
     def simpler(self, inner: Hypothesis) -> Iterator[Self]:
         if (pose := self.structure.joints.pose) is not None:
             zeros = pose_behind(self.structure, inner) - self.in_motors * pose
-            yield replace(self, zeros=as_tuple(zeros), reach=1.0, is_pose=True)
+            posed = replace(self, zeros=as_tuple(zeros), reach=1.0, is_pose=True)
+            if not self.is_implied or np.abs(posed._sizes - self._sizes).max() < 2 * LEAST:
+                yield posed
 
     def describe(self, clues: Clues) -> Iterator[Change]:
         structure, positions = self.structure, self.structure.joints.positions

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from tail_dist.faults.fault import ANY_FAULT, Clues, Fault, Hypothesis, Stage, earlier
+from tail_dist.faults.structure import Structure
 from tail_dist.maps.explain import Change
 from tail_dist.maps.explain.wording import listed
 from tail_dist.rollout.requests import Script
@@ -42,7 +43,7 @@ class Physics(Fault):
         structure, joints, sent = self.structure, self.structure.joints, script.actions
         if structure.actions.is_discrete:
             return script
-        sent = self.strength * (sent + self.lag * (earlier(sent, 1, sent[0]) - sent))
+        sent = self.strength * (sent + self.lag * (earlier(sent, 1, 0) - sent))
         if not joints.are_servos:
             return Script(
                 sent, None if script.feedback is None else self.strength * script.feedback
@@ -88,3 +89,12 @@ class Physics(Fault):
         )
         details = {"strength": self.strength, "joints": joints.motors[most]}
         yield Change("physics", text, (), details)
+
+
+def with_random_gap(
+    hypothesis: Hypothesis, structure: Structure, rng: np.random.Generator
+) -> Hypothesis:
+    """With any strength and lag that a healthy target may have, on top of physics at fault."""
+    known = [each for each in hypothesis.of_kind(Physics) if each.is_fault] or [Physics(structure)]
+    strength, lag = rng.uniform([GAP[0], 0], [GAP[1], MOST_LAG])
+    return hypothesis + replace(known[0], strength=known[0].strength * strength, lag=lag)

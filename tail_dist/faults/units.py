@@ -19,7 +19,8 @@ from tail_dist.maps import ActionMap, ChannelMap
 from tail_dist.maps.explain import Change, familiar
 from tail_dist.maps.explain.wording import are, listed, measured, sentence
 
-RATIOS = (1, 1.5, 2, 2.5, 3, 4, 5, 8, 20)
+RARE_RATIOS = (1.5, 2.5, 3, 5, 8)
+RATIOS = (1, 2, 4, 20, *RARE_RATIOS)
 """Those of two round numbers in a config."""
 JOINTS = ("joint positions", "joint speeds")
 
@@ -111,7 +112,8 @@ def factor_price(factor: float) -> float:
     misses = [abs(each / factor - 1) for each in familiar_factors(factor)]
     if 1 / LEAST_FACTOR < factor < LEAST_FACTOR or 0 < min(misses, default=1) < 0.04:
         return np.inf
-    return ANY_FAULT + UNFAMILIAR * (0 not in misses)
+    is_rare = np.isclose(max(abs(factor), 1 / abs(factor)), RARE_RATIOS).any()
+    return ANY_FAULT + UNFAMILIAR * (0 not in misses) + UNFAMILIAR / 2 * is_rare
 
 
 def familiar_factors(factor: float) -> list[float]:

@@ -24,9 +24,9 @@ from tail_dist.maps import ChannelMap, UndoMap
 from tail_dist.maps.explain import Change, explain, familiar
 from tail_dist.maps.findings import Findings
 
-REPLAYS, NEAREST = 24, 3
-LEAST_OFFSET = 0.5
-"""In deviations."""
+REPLAYS, ROUNDS, RIDGE = 48, 12, 0.2
+LEAST_OFFSET, ROUGH = 0.5, 0.3
+"""In deviations. A line with a larger error than `ROUGH` is undetermined."""
 SUSPECT = 0.7
 """The misfit of one channel from which it is worth asking."""
 
@@ -53,10 +53,11 @@ class Wiring(Fault):
         replays = inner.show(clues.replays([inner], len(clues.actions), REPLAYS)[0])
         for may_move in (True, False)[: 1 + is_alike]:
             fitted = cls(structure, *map(as_tuple, _fit(clues, replays, may_move)))
-            snapped = fitted._snapped(clues, inner)
+            yield inner + fitted._snapped(clues, inner)
             # Where most channels have a factor, one near 1 is chance, and must not be rounded.
-            is_arbitrary = np.mean(np.abs(snapped.scale) != 1) > 0.6
-            yield inner + (fitted if is_arbitrary else snapped)
+            sizes = np.abs(fitted.scale)[np.flatnonzero(fitted.scale)]
+            if 2 * np.sum(np.abs(np.log(sizes)) > 0.2) > len(sizes):
+                yield inner + fitted
 
     def show(self, observations: np.ndarray) -> np.ndarray:
         return self._forward(observations)
@@ -72,9 +73,14 @@ class Wiring(Fault):
         return np.flatnonzero(~self._backward.untouched)
 
     @property
-    def error(self) -> float:
+    def undetermined(self) -> np.ndarray:
         back, varies = self._backward, np.ptp(self.structure.bounds, axis=0) > 0
-        if (varies & (back.scale == 0)).any():
+        is_rough = (np.array(self.errors)[back.index] > ROUGH) & ~back.untouched
+        return np.flatnonzero(varies & ((back.scale == 0) | is_rough))
+
+    @property
+    def error(self) -> float:
+        if len(self.undetermined):
             return np.inf
         is_fitted = (np.abs(self.scale) != 1) | np.not_equal(self.offset, 0)
         return float(np.max(np.multiply(self.errors, is_fitted)))
@@ -99,12 +105,9 @@ class Wiring(Fault):
         if not isinstance(other, Wiring) or len(other.index) != len(self.index):
             return False
         states = self.structure.mean + self.structure.deviation * np.array([[-1], [1]])
-        return bool(
-            (
-                abs(other.read(self.show(states)) - self.read(self.show(states)))
-                < 0.15 * self.structure.deviation
-            ).all()
-        )
+        misses = other.read(self.show(states)) - self.read(self.show(states))
+        misses = np.abs(misses / self.structure.deviation)
+        return bool(misses.mean() < 0.1 and misses.max() < 0.4)
 
     def describe(self, clues: Clues) -> Iterator[Change]:
         structure, back = self.structure, self._backward
@@ -112,6 +115,7 @@ class Wiring(Fault):
         findings = Findings(
             as_tuple(errors),
             as_tuple(errors * structure.deviation),
+            undetermined=as_tuple(self.undetermined),
             source_mean=as_tuple(structure.mean),
             source_deviation=as_tuple(structure.deviation),
         )
@@ -174,7 +178,7 @@ class Wiring(Fault):
 
 
 def _fit(clues: Clues, replays: np.ndarray, may_move: bool) -> tuple[np.ndarray, ...]:
-    """Match channels by correlation, keep the replays nearest to the log, and match again.
+    """Match channels by correlation, mix the replays to be nearer to the log, and match again.
 
     A step counts by its precision: the inverse of the variance among the replays.
     """
@@ -188,30 +192,54 @@ def _fit(clues: Clues, replays: np.ndarray, may_move: bool) -> tuple[np.ndarray,
     stays = np.zeros(width, dtype=bool)
     if is_alike:
         stays = is_steady & _is_usual(clues) & ~np.isin(places, structure.sensed)
-    floor, kept = (0.02 * structure.deviation) ** 2, replays
-    for _ in range(3):
-        weights = 1 / (replays.var(axis=1) + 3 * kept.var(axis=1) + floor)[is_seen]
-        slope, intercept, unexplained = _lines(kept.mean(axis=1)[is_seen], shown, weights)
+    floor = (0.02 * structure.deviation) ** 2
+    nearest, doubt = replays.mean(axis=1), 4 * replays.var(axis=1) + floor
+    for _ in range(ROUNDS):
+        slope, intercept, unexplained = _lines(nearest[is_seen], shown, 1 / doubt[is_seen])
         costs = np.log(unexplained + 1e-4)
         if is_alike:
             costs[places, places] -= np.where(stays | (not may_move), 1e6, 0.2)
         index = np.zeros(width, dtype=int)
         fed, index[fed] = linear_sum_assignment(costs)
+        if np.mean((index != places)[~is_steady]) > 0.8 and stays.any():
+            stays[:] = False  # Where all else has moved, nothing says that they have not.
+            continue
         is_fed = np.isin(places, fed) & (unexplained[places, index] < 1)
         scale = np.where(is_fed, slope[places, index], 0)
         offset = np.where(is_fed, intercept[places, index], shown.mean(axis=0))
         index[stays], scale[stays], offset[stays] = places[stays], 1, 0
-        misses = (replays[..., index] * scale + offset - logged[:, None]) / (
-            shown.std(axis=0) + 1e-9
-        )
-        nearest = np.argsort(np.nansum(np.log1p(100 * misses**2), axis=(0, -1)), axis=0)[:NEAREST]
-        kept = np.take_along_axis(replays, nearest[None, ..., None], axis=1)
+        read, fed = np.full(nearest.shape, np.nan), np.flatnonzero(scale)
+        read[..., index[fed]] = (logged[..., fed] - offset[fed]) / scale[fed]
+        nearest, doubt = _blended(replays, read, floor)
     left = unexplained[places, index].clip(max=0.99)
     of_slope = 5 * left / (1 - left) / len(shown)
     # The luck of a reset lasts for its whole episode.
-    of_level = 1 / np.mean(1 / (kept.var(axis=1) + floor)[is_seen], axis=0) / logged.shape[1]
-    errors = np.sqrt(of_slope + (of_level / structure.deviation**2)[index])
+    of_level = 1 / np.mean(1 / doubt[is_seen], axis=0) / logged.shape[1]
+    # A contact that has fired only a few times could be any other that fired with it.
+    events = (shown != np.median(shown, axis=0)).sum(axis=0)
+    errors = np.sqrt(
+        of_slope + (of_level / structure.deviation**2)[index] + (2 / (1 + events)) ** 2
+    )
     return index, scale, offset, np.where(stays | (scale == 0), 0, errors)
+
+
+def _blended(replays: np.ndarray, read: np.ndarray, floor: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The mix of each episode's replays that is nearest to what was read, and its variance.
+
+    Small differences between resets add up linearly, so a mix stands for a reset of its own.
+    """
+    mean, variance = replays.mean(axis=1), replays.var(axis=1) + floor
+    spread, misses = replays - mean[:, None], read - mean
+    is_read, misses = np.isfinite(misses), np.nan_to_num(misses)
+    weights = is_read / (variance + misses**2 / 9)
+    gram = np.einsum("tkec,tlec->ekl", spread * weights[:, None], spread, optimize=True)
+    pull = np.einsum("tkec,tec->ek", spread, weights * misses)
+    count = replays.shape[1]
+    mix = np.linalg.solve(gram + RIDGE * count * np.eye(count), pull[..., None])[..., 0]
+    nearest = mean + np.einsum("tkec,ek->tec", spread, mix)
+    left = (is_read * np.nan_to_num(read - nearest) ** 2 / variance).clip(max=4)
+    share = left.sum(axis=-1, keepdims=True) / is_read.sum(axis=-1, keepdims=True).clip(1)
+    return nearest, (share + 0.05) * variance + floor
 
 
 def _is_usual(clues: Clues) -> np.ndarray:

@@ -12,7 +12,7 @@ from tail_dist.methods.identify.objective import EXPLAINED, Objective
 
 MOST_LEARNED_CHANNELS = 128
 """Past this many, a learned map would take hours."""
-PRECISE, SHARP = 0.05, 0.4
+PRECISE, SHARP = 0.25, 0.4
 """The largest error of a number, and the largest misfit of a channel."""
 TIGHT = 0.05
 
@@ -63,7 +63,8 @@ class Diagnosis:
             return self.is_explained and self.is_sharp
         if self.is_explained or self.objective.layout.size != self.objective.structure.size:
             return self.is_explained
-        return self.misfit < min(2 * EXPLAINED, self.objective.mean_misfit(Hypothesis()) / 2)
+        mended = self.objective.mean_misfit(Hypothesis()) - self.misfit
+        return self.misfit < min(1.5 * EXPLAINED, 2 * mended)
 
     @property
     def is_established(self) -> bool:

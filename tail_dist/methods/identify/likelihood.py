@@ -1,91 +1,141 @@
 """The noise model: how unlikely a log is, given what a hypothesis expects of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
+from scipy.ndimage import uniform_filter1d
 
 from tail_dist.faults.fault import earlier
 
 DEGREES_OF_FREEDOM = 4
-TOLERANCE = 0.12
-"""In deviations: the error that sensor noise and a reality gap give from the first step."""
-LIVELINESS = 0.5
-OWN_GROWTH, SHARED_GROWTH = 0.1, 0.03
-"""How much of its own last squared error, and of all channels', a channel may add."""
+TOLERANCE = 0.06
+"""In deviations: the error that a reality gap may add in any step."""
+TRUST = 2.0
+"""A and v hold in full while the log's squared errors are within this factor of the stand-ins'."""
+MEDIAN_SQUARE = 0.455
+"""Of a standard normal."""
 
 
 @dataclass(frozen=True, eq=False)
 class Likelihood:
-    """A replay drifts from its log, so each error is judged by the one before it.
+    """A replay drifts from its log, so each error is judged by the errors before it.
 
-        e(t) = (logged(t) − expected(t)) / deviation
-        r(t) = e(t) − ρ e(t−1)  ~  Student-t, with the variance
-        v(t) = c × (TOLERANCE² (1 − ρ²) + OWN_GROWTH e(t−1)² + SHARED_GROWTH mean(e(t−1)²))
+        e(t) = (logged(t) − replayed(t)) / deviation
+        r(t) = e(t) − e(t−1) A  ~  Student-t, with the variance c × (v(t) + TOLERANCE²)
 
-    The deviation and ρ come from the log, so no hypothesis gains by widening them. Each channel's
-    c ≥ 1 is the most likely one, so a noisy sensor costs every hypothesis the same.
+    A and v are those of stand-ins: replays that differ as healthy runs do. So a step counts for
+    little where they scatter, as when a foot lands, and for nothing once most have fallen. Each
+    channel's c ≥ 1 is the most likely one, so a noisy sensor costs every hypothesis the same.
 
-    `expected` is the mean of some `replays`, (T + 1, replays, episodes, channels). Where they are
-    out of step with the log, a fault that only damps them would lower every error. So they must
-    also move as much as the log: with m the mean square of a step's change, N rows add
-
-        N × LIVELINESS × log(1 + log(m of the log / m of the replays)²)
+    `replays` are (T + 1, replays, episodes, channels), and NaN after a fall. Their r are averaged,
+    each by how near it was a step before. Where all have fallen, the best hypothesis's stand in,
+    since without the policy's feedback a fall is no evidence.
     """
 
     logged: np.ndarray
-    """(T + 1, episodes, channels), and NaN past an episode's end."""
+    """(T + 1, episodes, channels), and NaN where a step does not count."""
     deviation: np.ndarray
-    persistence: np.ndarray
-    """(channels,) ρ"""
+    carry: np.ndarray
+    """(channels, channels) A"""
+    variance: np.ndarray
+    """(T + 1, episodes, channels) v + TOLERANCE²"""
+    best: np.ndarray
+    """The replays of the best hypothesis so far."""
 
     @classmethod
-    def of(cls, logged: np.ndarray, least_deviation: np.ndarray) -> "Likelihood":
-        variance = np.nanvar(logged, axis=(0, 1))
+    def of(
+        cls, logged: np.ndarray, least: np.ndarray, stand_ins: np.ndarray, best: np.ndarray
+    ) -> Self:
+        """`least` is the smallest deviation of each channel."""
+        deviation = np.maximum(np.nanstd(logged, axis=(0, 1)), least)
         jitter = np.nanmean(np.diff(logged, axis=0) ** 2, axis=(0, 1)) / 2
-        variance = np.maximum(variance, least_deviation**2)
-        return cls(logged, np.sqrt(variance), 0.8 * (1 - jitter / variance).clip(0, 1) ** 2)
+        persistence = 0.4 * (1 - jitter / deviation**2).clip(0, 1) ** 2
+        is_kept = np.isfinite(stand_ins[..., :1]).mean(axis=1) > 0.6
+        logged = np.where(is_kept & np.isfinite(best[..., :1]).any(axis=1), logged, np.nan)
+
+        is_up = np.isfinite(stand_ins[..., :1] + logged[:, None, :, :1])
+        count = is_up.sum(axis=1, keepdims=True).clip(1)
+        mean = np.where(is_up, stand_ins, 0).sum(axis=1, keepdims=True) / count
+        errors = np.where(is_up, stand_ins - mean, 0) / deviation
+        # Where the stand-ins scatter too little to tell, an error lasts as the log's values do.
+        before, after = (each[is_up[1:, ..., 0]] for each in (errors[:-1], errors[1:]))
+        ridge = (2 * TOLERANCE) ** 2
+        weights = 1 / (ridge + np.mean(before**2, axis=1))
+        weighted = before.T * weights / weights.sum()
+        carry = np.linalg.solve(
+            weighted @ before + ridge * np.eye(len(deviation)),
+            weighted @ after + ridge * np.diag(persistence),
+        )
+        squares = np.where(is_up, (errors - earlier(errors, 1, 0) @ carry) ** 2, np.inf)
+        middle = np.take_along_axis(np.sort(squares, axis=1), count // 2, axis=1)[:, 0]
+        middle = np.nan_to_num(middle / MEDIAN_SQUARE, posinf=0)
+        variance = (middle + uniform_filter1d(middle, 3, axis=0).clip(0)) / 2 + TOLERANCE**2
+        # Stand-ins tell nothing of errors that are far larger than their own.
+        is_seen = np.isfinite(logged[..., 0])
+        ours = np.mean(((logged - mean[:, 0]) / deviation).clip(-2, 2) ** 2, axis=-1)[is_seen]
+        theirs = (np.mean(errors.clip(-2, 2) ** 2, axis=-1).sum(axis=1) / count[:, 0, :, 0])[
+            is_seen
+        ]
+        trust = min(1, TRUST / np.exp(np.mean(np.log((ours + ridge) / (theirs + ridge)))))
+        carry = trust * carry + (1 - trust) * np.diag(2 * persistence)
+        variance = trust * variance + (1 - trust) * ridge
+        return cls(logged, deviation, carry, variance, best)
+
+    @property
+    def rows(self) -> int:
+        return int(np.isfinite(self.logged[..., 0]).sum())
+
+    def of_replay(self, replay: np.ndarray) -> Self:
+        """With this in the log's place."""
+        return replace(self, logged=replay + 0 * self.logged)
 
     def residuals(self, replays: np.ndarray) -> np.ndarray:
-        """r, for as many steps and episodes as are expected. 0 where the log has none."""
-        return self._terms(replays)[0]
+        """r, for as many steps and episodes as are replayed. 0 where a step does not count."""
+        residuals, is_up = self._averaged(replays)
+        spare = self._spares[replays.shape[1] > 1][: len(replays), : replays.shape[2]]
+        return np.where(is_up, residuals, spare)
 
     def weights(self, replays: np.ndarray) -> np.ndarray:
         """w, such that Σ w r² / 2 has the loss's gradient in r."""
-        residuals, variance, _ = self._terms(replays)
+        variance, _ = self._widened(residuals := self.residuals(replays))
         return (DEGREES_OF_FREEDOM + 1) / (DEGREES_OF_FREEDOM * variance + residuals**2)
 
     def losses(self, replays: np.ndarray) -> np.ndarray:
         """(channels,) the negative log-likelihood, which is 0 for a perfect match."""
-        residuals, variance, is_seen = self._terms(replays)
+        variance, widths = self._widened(residuals := self.residuals(replays))
         fit = (DEGREES_OF_FREEDOM + 1) * np.log1p(residuals**2 / (DEGREES_OF_FREEDOM * variance))
-        errors = ((fit + np.log(variance / self._least_variance)) * is_seen).sum(axis=(0, 1)) / 2
-        logged = self.logged[: len(replays), None, : replays.shape[2]]
-        ours, theirs = (self._motion(each, is_seen) for each in (replays, logged))
-        return errors + is_seen.sum() * LIVELINESS * np.log1p(np.log(theirs / ours) ** 2)
+        return (fit.sum(axis=(0, 1)) + widths) / 2
 
-    def _motion(self, values: np.ndarray, is_seen: np.ndarray) -> np.ndarray:
-        """m, less white noise, which shows as changes that the next step takes back."""
-        changes = np.where(is_seen[1:, None], np.diff(values, axis=0), 0)
-        taken_back = np.minimum((changes * earlier(changes, 1, 0)).mean(axis=(0, 1, 2)), 0)
-        motion = np.maximum((changes**2).mean(axis=(0, 1, 2)) + 2 * taken_back, 0)
-        return motion + (TOLERANCE * self.deviation) ** 2
+    def full_losses(self, replays: np.ndarray) -> np.ndarray:
+        """`losses` with the part that depends on v alone, to compare with another noise model's."""
+        widths = np.log(self.variance * self.deviation**2) * np.isfinite(self.logged)
+        return self.losses(replays) + widths.sum(axis=(0, 1)) / 2
 
-    @property
-    def _least_variance(self) -> np.ndarray:
-        return TOLERANCE**2 * (1 - self.persistence**2)
+    @cached_property
+    def _spares(self) -> tuple[np.ndarray, np.ndarray]:
+        """The best hypothesis's r from one replay, and from all."""
+        (one, is_up), (every, _) = self._averaged(self.best[:, :1]), self._averaged(self.best)
+        return np.where(is_up, one, every), every
 
-    def _terms(self, replays: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        expected = replays.mean(axis=1)
-        logged = self.logged[: len(expected), : expected.shape[1]]
-        is_seen = ~np.isnan(logged[..., :1])
-        errors = np.where(is_seen, logged - expected, 0) / self.deviation
+    def _averaged(self, replays: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        errors = (self.logged[: len(replays), None, : replays.shape[2]] - replays) / self.deviation
+        is_up = np.isfinite(errors[..., :1])
+        errors = np.where(is_up, errors, 0)
         last = earlier(errors, 1, 0)
-        residuals, last = (errors - self.persistence * last) * is_seen, last**2
-        shared = np.minimum(last, 4).mean(axis=-1, keepdims=True)
-        variance = self._least_variance + OWN_GROWTH * last + SHARED_GROWTH * shared
-        squares, count = residuals**2 / variance, is_seen.sum()
+        weights = is_up / (TOLERANCE + np.mean(last**2, axis=-1, keepdims=True))
+        weights /= weights.sum(axis=1, keepdims=True) + 1e-300
+        residuals = (weights * errors).sum(axis=1) - (weights * last).sum(axis=1) @ self.carry
+        return residuals, is_up.any(axis=1)
+
+    def _widened(self, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The variance of r, and Σ log c."""
+        part = np.s_[: len(residuals), : residuals.shape[1]]
+        count = np.isfinite(self.logged[part][..., 0]).sum()
+        squares = residuals**2 / self.variance[part]
         widening = np.exp(np.log1p(squares).sum(axis=(0, 1)) / count)
         for _ in range(2):
             robust = (DEGREES_OF_FREEDOM + 1) * squares / (DEGREES_OF_FREEDOM + squares / widening)
             widening = np.maximum(robust.sum(axis=(0, 1)) / count, 1)
-        return residuals, widening * variance, is_seen
+        return widening * self.variance[part], count * np.log(widening)

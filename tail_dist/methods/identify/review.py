@@ -66,6 +66,7 @@ def review_of(
             for name, hypothesis in (("before", Hypothesis()), ("after", told))
         }
     findings = Findings(
+        undetermined=tuple(at for fault in told for at in fault.undetermined.tolist()),
         source_mean=tuple(source.structure.mean.tolist()),
         source_deviation=tuple(source.structure.deviation.tolist()),
         changes=tuple(change.to_json() for change in changes),

@@ -5,11 +5,12 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from tail_dist.episodes import Episode
-from tail_dist.faults import FAULTS, Fault, Hypothesis, Stage
+from tail_dist.faults import FAULTS, Fault, Hypothesis
 from tail_dist.faults.physics import Physics
 from tail_dist.maps import ActionMap, UndoMap
 from tail_dist.methods.identify.diagnosis import SHARP, Diagnosis
-from tail_dist.methods.identify.objective import EXPLAINED, MOST_WINDOWS, Objective
+from tail_dist.methods.identify.objective import MOST_WINDOWS, Objective, own_losses
+from tail_dist.methods.identify.selection import best_of, settled, simplified
 from tail_dist.methods.identify.solver import STEPS, solve
 from tail_dist.methods.source.knowledge import Source
 from tail_dist.methods.source.simulators import Simulator
@@ -18,9 +19,10 @@ MOST_ROUNDS = 8
 HALVING = ((8, 24), (16, 8), (STEPS, 3))
 """Successive halving: the steps replayed, and how many candidates of one kind go on."""
 FINALISTS = 4
-HOPE = 10.0
-"""A candidate whose loss is further above the known one's is not polished."""
+HOPE, HOPE_SHARE = 10.0, 0.4
+"""A finalist gains at least this share of what the best one gains, less so many nats."""
 WHOLESALE = 0.8
+"""The share of channels from which a rewiring that fits leaves no room for a named fault."""
 CATCH_ALL_LEAD = 0.5
 """It must gain this share more than named faults that leave little to explain."""
 RIVAL, RIVAL_SHARE = 5.0, 0.15
@@ -36,54 +38,32 @@ def diagnose(
     """`episodes` come most telling first. The search begins at what is `known`."""
     source.problem.reporter.phase("Searching for faults")
     structure, layout = source.structure, source.problem.target.observations
-    healthy = Hypothesis() + Physics(structure)
-    known, named = known or healthy, [kind for kind in FAULTS if not kind.is_catch_all]
-    catch_alls = [kind for kind in FAULTS if kind.is_catch_all]
-
-    second = None
-    if simulator.is_replay and layout.size == structure.size:
-        second = Objective(structure, layout, source.linear_model, episodes, healthy)
-
-    own_misfit: np.ndarray | float = 0.0
+    healthy, own_misfit = Hypothesis() + Physics(structure), np.zeros(1)
     if not simulator.is_replay:
         own = Objective(structure, structure.observations, simulator, source.reference, healthy)
         own_misfit = own.misfit.clip(0) if layout.size == structure.size else own.misfit.mean()
-
-    def start(hypothesis: Hypothesis) -> Objective:
-        return Objective(structure, layout, simulator, episodes, hypothesis, second, own_misfit)
-
+    bare = Objective(structure, layout, simulator, episodes, healthy, own_misfit)
     if layout.size != structure.size:
-        objective, kinds = start(healthy), [kind for kind in FAULTS if kind.resizes]
-        first = [
-            each for kind in kinds for each in _shortlist(objective, kind.candidates(objective))
-        ]
-        objective.move_to(_best(objective, first, 1)[0])
-        return _search(objective, kinds)
+        kinds = [kind for kind in FAULTS if kind.resizes]
+        first = [each for kind in kinds for each in _shortlist(bare, kind.candidates(bare))]
+        return _search(bare.at(best_of(bare, first)[0]), kinds)
 
-    # A catch-all costs no replays of its own. If it explains everything, few others need any.
-    is_wired = any(fault.is_catch_all for fault in known)
-    wired = _search(start(known if is_wired else healthy), catch_alls)
-    changed = [len(fault.witnesses) for fault in wired.hypothesis if fault.is_catch_all]
-    is_wholesale = wired.misfit < SHARP and sum(changed) > WHOLESALE * structure.size
-    inner = Hypothesis(tuple(fault for fault in known if not fault.is_catch_all))
-    found = _search(start(inner), named, may_act=not is_wholesale)
-    if found.hypothesis.named and not is_wholesale:
-        more = _search(start(found.hypothesis), catch_alls)
-        # One that changes the same channels again would tell of one change twice.
-        marks = np.arange(1.0, structure.size + 1)[None]
-        taken = np.flatnonzero((found.hypothesis.show(marks) != marks)[0])
-        added = [fault for fault in more.hypothesis if fault.is_catch_all]
-        if added and (found.objective.simulator.is_replay or not found.is_sharp):
-            is_twice = (
-                np.isin(added[0].witnesses, taken).any() and not found.hypothesis.acting.named
-            )
-            found = found if is_twice else more
+    # A catch-all can mimic the named kinds, so it is searched for apart from them.
+    catch_alls = [kind for kind in FAULTS if kind.is_catch_all]
+    inner = Hypothesis(tuple(fault for fault in known or healthy if not fault.is_catch_all))
+    wired = _search(bare if known in (None, inner) else bare.at(known), catch_alls)
+    changed = sum(len(fault.witnesses) for fault in wired.hypothesis if fault.is_catch_all)
+    if simulator.is_replay and wired.misfit < SHARP and changed > WHOLESALE * structure.size:
+        return wired
+    found = _search(bare.at(inner), [kind for kind in FAULTS if not kind.is_catch_all])
+    if found.hypothesis.named and (simulator.is_replay or not found.is_sharp):
+        both = _search(found.objective, catch_alls)
+        found = both if _adds_to(both.hypothesis, found.hypothesis) else found
     if not changed:
         return found
-    bare, ours = found.objective([healthy, found.hypothesis])
-    theirs = wired.objective([wired.hypothesis])[0]
+    nothing, ours, theirs = _compared([bare, found.objective, wired.objective])
     # A catch-all's many numbers also soak up the simulator's own error.
-    return wired if theirs < ours - CATCH_ALL_LEAD * (bare - ours) * found.is_sharp else found
+    return wired if theirs < ours - CATCH_ALL_LEAD * (nothing - ours) * found.is_sharp else found
 
 
 def misfit_behind(
@@ -94,67 +74,69 @@ def misfit_behind(
         undo.action_map.inverse() if isinstance(undo.action_map, ActionMap) else lambda sent: sent
     )
     seen = [Episode(undo.mapped(each), back(each.actions)) for each in log[: 2 * MOST_WINDOWS]]
-    healthy = Hypothesis() + Physics(source.structure)
-    objective = Objective(
-        source.structure, undo.source, diagnosis.objective.simulator, seen, healthy
-    )
-    objective.own_misfit = (
-        diagnosis.objective.own_misfit if undo.source.size == undo.target.size else 0.0
-    )
+    healthy, old = Hypothesis() + Physics(source.structure), diagnosis.objective
+    own_misfit = old.own_misfit if undo.source.size == undo.target.size else 0.0
+    objective = Objective(source.structure, undo.source, old.simulator, seen, healthy, own_misfit)
     return objective.mean_misfit(healthy)
 
 
-def _search(objective: Objective, kinds: Sequence[type[Fault]], may_act: bool = True) -> Diagnosis:
-    if may_act and not kinds[0].is_catch_all:
-        objective.move_to(_polished(objective, objective.hypothesis))
+def _search(objective: Objective, kinds: Sequence[type[Fault]]) -> Diagnosis:
+    """Candidates are ranked under the best one's noise model, and finalists under all of theirs."""
     visited = {objective.hypothesis}
-    for _ in range(MOST_ROUNDS if may_act else 2):
-        known = objective.hypothesis
-        candidates = [
-            solve(objective, each, [fault for fault in each if fault not in known], 2).hypothesis
-            for kind in kinds
-            if may_act or kind.stage >= Stage.SCALE
-            for each in _shortlist(objective, kind.candidates(objective), may_act)
-        ]
-        bar, *losses = objective.losses([known, *candidates], STEPS).sum(axis=1)
-        tried = [
-            _simplified(objective, each, [fault for fault in each if fault not in known])
-            for each, loss in zip(candidates, losses, strict=True)
-            if loss < bar + objective.margin / 4
-        ]
-        tried = _best(objective, tried, len(tried))
-        if not may_act and not any(objective.mean_misfit(each) < 2 * EXPLAINED for each in tried):
-            return Diagnosis(objective, [])
-        hopeful = [
-            each
-            for each in tried[:FINALISTS]
-            if objective([each])[0] < objective([known])[0] + HOPE
-        ]
-        finalists = [
-            _pruned(objective, each)
-            for each in [known, *(_polished(objective, each) for each in hopeful)]
-        ]
-        best = _best(objective, finalists, 1)[0]
-        is_over = best in visited or (best.includes(known) and known.includes(best))
-        visited.add(best)
-        if best != known:
-            objective.move_to(best)
-        if is_over:
+    for _ in range(MOST_ROUNDS):
+        known, tried = objective.hypothesis, _candidates(objective, kinds)
+        gains = objective([known]) - objective(tried)
+        least = HOPE_SHARE * gains.max(initial=0) - HOPE
+        hopeful = [each for each, gain in zip(tried, gains, strict=True) if gain > least]
+        finalists = [settled(objective.at(each)) for each in [known, *hopeful[:FINALISTS]]]
+        # The same kinds, fitted afresh, always differ a little and are no better for that.
+        is_refit = [_kinds(each.hypothesis) == _kinds(known) for each in finalists[1:]]
+        losses = _compared(finalists) + objective.margin / 3 * np.array([0, *is_refit])
+        objective = objective.at(best := finalists[losses.argmin()].hypothesis)
+        if best in visited or (best.includes(known) and known.includes(best)):
             break
-    others = [each for each in dict.fromkeys([*finalists, *tried]) if not each.includes(best)]
-    others = [each for each in others if not each.is_repaired_as(best)]
-    loss, *losses = objective([best, *others])
-    limit = loss + RIVAL + RIVAL_SHARE * objective.margin
-    return Diagnosis(objective, [others[at] for at in np.argsort(losses) if losses[at] < limit])
+        visited.add(best)
+    others = dict.fromkeys([*(each.hypothesis for each in finalists), *tried])
+    rivals = [each for each in others if not (each.includes(best) or each.is_repaired_as(best))]
+    limit = objective([best])[0] + RIVAL + RIVAL_SHARE * objective.margin
+    return Diagnosis(objective, [h for h in best_of(objective, rivals) if objective([h]) < limit])
 
 
-def _shortlist(
-    objective: Objective, candidates: Iterable[Hypothesis], may_act: bool = True
-) -> list[Hypothesis]:
+def _compared(objectives: Sequence[Objective]) -> np.ndarray:
+    """The loss of each one's hypothesis: half under its own noise model, and half under all.
+
+    The first is noisy. The second favours smooth replays over rough ones that are right.
+    """
+    hypotheses = [each.hypothesis for each in objectives]
+    shared = np.mean([each(hypotheses) for each in objectives], axis=0)
+    return (own_losses(objectives) + shared) / 2
+
+
+def _kinds(hypothesis: Hypothesis) -> set[tuple[type[Fault], object]]:
+    return {(type(fault), fault.site) for fault in hypothesis.named}
+
+
+def _candidates(objective: Objective, kinds: Sequence[type[Fault]]) -> list[Hypothesis]:
+    """The most promising of each kind, with their new numbers fitted. The best come first."""
+    known = objective.hypothesis
+    fitted = [
+        solve(objective, each, [fault for fault in each if fault not in known], 2).hypothesis
+        for kind in kinds
+        for each in _shortlist(objective, kind.candidates(objective))
+    ]
+    bar, *losses = objective.losses([known, *fitted], STEPS).sum(axis=1)
+    promising = [
+        simplified(objective, each, [fault for fault in each if fault not in known])
+        for each, loss in zip(fitted, losses, strict=True)
+        if loss < bar + objective.margin / 4
+    ]
+    return [each for each in best_of(objective, promising) if each != known]
+
+
+def _shortlist(objective: Objective, candidates: Iterable[Hypothesis]) -> list[Hypothesis]:
     left = [
         each
         for each in dict.fromkeys(candidates)
-        if may_act or each.acting == objective.hypothesis.acting
         if each != objective.hypothesis and all(f.price < np.inf or len(f.numbers) for f in each)
     ]
     for steps, kept in HALVING:
@@ -166,74 +148,10 @@ def _shortlist(
     return left
 
 
-def _best(objective: Objective, hypotheses: Sequence[Hypothesis], count: int) -> list[Hypothesis]:
-    distinct = [each for each in dict.fromkeys(hypotheses) if each.price < np.inf]
-    return (
-        [distinct[at] for at in np.argsort(objective(distinct), kind="stable")[:count]]
-        if distinct
-        else []
-    )
-
-
-def _polished(objective: Objective, hypothesis: Hypothesis) -> Hypothesis:
-    """With all its numbers fitted together, and then as simple as fits."""
-    # The gap that was fitted before may have been standing in for a fault.
-    start = _best(objective, [hypothesis, _with_usual_physics(objective, hypothesis)], 1)[0]
-    if any(fault.is_catch_all for fault in start) and objective.mean_misfit(start) < SHARP / 2:
-        return start
-    solved = solve(objective, start, start.faults, 3).hypothesis
-    best = _best(
-        objective, [_simplified(objective, each, each.faults) for each in (start, solved)], 1
-    )[0]
-    usual = _with_usual_physics(objective, best)
-    return usual if np.subtract(*objective([usual, best])) < RIVAL else best
-
-
-def _simplified(
-    objective: Objective, hypothesis: Hypothesis, faults: Sequence[Fault]
-) -> Hypothesis:
-    for fault in faults:
-        options = [
-            hypothesis + simpler for simpler in fault.simpler(hypothesis.inside(fault.stage))
-        ]
-        # The gap's strength may have taken up what a round factor would explain.
-        options = [
-            *(_with_usual_physics(objective, each) for each in options),
-            *options * (not fault.absorbs_gap),
-        ]
-        for simplest in _best(objective, options, 1):
-            # A tie goes to the simpler, and other actions bring another replay's luck.
-            slack = np.inf if fault.absorbs_gap else 1 + fault.acts * objective.margin / 4
-            if objective([simplest]) <= objective([hypothesis]) + slack:
-                hypothesis = simplest
-    return hypothesis
-
-
-def _with_usual_physics(objective: Objective, hypothesis: Hypothesis) -> Hypothesis:
-    is_fault = any(physics.is_fault for physics in hypothesis.of_kind(Physics))
-    return hypothesis if is_fault else hypothesis + Physics(objective.structure)
-
-
-def _pruned(objective: Objective, hypothesis: Hypothesis) -> Hypothesis:
-    """Without the faults that the evidence does not bear out."""
-    is_alike = objective.layout.size == objective.structure.size
-    while faults := [fault for fault in hypothesis.named if is_alike or not fault.resizes]:
-        supports = [_support(objective, fault, hypothesis) for fault in faults]
-        if min(supports) > 0:
-            break
-        hypothesis = _without(objective, faults[np.argmin(supports)], hypothesis)
-    return hypothesis
-
-
-def _support(objective: Objective, fault: Fault, hypothesis: Hypothesis) -> float:
-    # No reality gap stands in for a catch-all that explains that much, and asking costs replays.
-    if fault.is_catch_all and objective.mean_misfit(hypothesis - fault) > 2 * EXPLAINED:
-        return objective.support(fault, hypothesis, hypothesis - fault)
-    return objective.support(fault, hypothesis, _without(objective, fault, hypothesis))
-
-
-def _without(objective: Objective, fault: Fault, hypothesis: Hypothesis) -> Hypothesis:
-    """The reality gap gets its chance to stand in for the fault."""
-    rest = hypothesis - fault
-    rest += (physics := (rest.of_kind(Physics) or [Physics(objective.structure)])[0])
-    return _best(objective, [rest, solve(objective, rest, [physics], 2).hypothesis], 1)[0]
+def _adds_to(both: Hypothesis, named: Hypothesis) -> bool:
+    """Whether it has a catch-all that does not tell of the named faults' changes once more."""
+    added = [fault for fault in both if fault.is_catch_all]
+    if not added or named.acting.named:
+        return bool(added)
+    marks = np.arange(1.0, added[0].structure.size + 1)[None]
+    return not (named.show(marks) != marks)[0, added[0].witnesses].any()

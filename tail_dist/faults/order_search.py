@@ -1,0 +1,163 @@
+"""Searching all n! joint orders: annealing under a linear model that is fitted to replays.
+
+A replay costs milliseconds and drifts from the log. A model of one step costs microseconds, and
+each step starts from the log's own readings. It only proposes orders, and replays then judge them.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from tail_dist.faults.fault import Clues, Hypothesis, as_tuple, earlier
+from tail_dist.faults.physics import Physics, with_random_gap
+from tail_dist.rollout.requests import Script
+
+Order = tuple[int, ...]
+STEPS, EPISODES = 24, 3
+"""How much of the log is used. Later steps are of a robot on the ground."""
+ROWS_PER_JOINT = 250
+"""The steps that are replayed for each fit."""
+CHAINS = 16
+SHAKINGS = (20, 0.5)
+"""The random swaps a joint before each fit. With none, a fit would only confirm its own order."""
+HOT, WARM, COLD = 30.0, 8.0, 1.0
+"""Temperatures, in nats."""
+BLUR = 0.03
+"""The noise, in deviations, that keeps the model from leaning on an exact relation."""
+
+
+def likely_orders(
+    clues: Clues,
+    hypothesis_of: Callable[[Order], Hypothesis],
+    priors: np.ndarray,
+    near: Order | None,
+) -> dict[Order, float]:
+    """Orders and their losses. `priors[slot, joint]` is the price of each pair.
+
+    The first model is fitted `near` an order, or else all over. Each later one is fitted where the
+    last one's orders lead, and so is better there.
+    """
+    count, rng = len(priors), np.random.default_rng(0)
+    rows = np.isfinite(clues.logged[1 : STEPS + 1, :EPISODES, 0]).sum()
+    draws = max(2 * CHAINS, ROWS_PER_JOINT * count // rows)
+    blind = _Costs(np.zeros((count, count, 0)), np.zeros(0), priors)
+    orders = np.tile(near or np.arange(count), (CHAINS, 1))
+    for shaking in SHAKINGS[-1:] if near else SHAKINGS:
+        starts = orders[np.arange(draws) % CHAINS]
+        drawn = blind.anneal(starts, HOT if shaking > 1 else COLD, COLD, shaking, rng)
+        costs = _Costs.fitted(clues, hypothesis_of, drawn, priors, rng)
+        orders = costs.anneal(orders, WARM if near else HOT, COLD, 5 * count, rng)
+        orders = orders[np.argsort(costs(orders))[np.arange(CHAINS) // 2]]
+    around = np.tile(near or orders[0], (count**2, 1))
+    rivals = np.concatenate([orders, _swapped(around, rng)[0]])
+    return dict(zip(map(as_tuple, rivals), costs(rivals).tolist(), strict=True))
+
+
+@dataclass(frozen=True)
+class _Costs:
+    """The log's whitened residuals under an order are base + Σ shares[slot, order[slot]]."""
+
+    shares: np.ndarray
+    base: np.ndarray
+    priors: np.ndarray
+
+    @classmethod
+    def fitted(
+        cls,
+        clues: Clues,
+        hypothesis_of: Callable[[Order], Hypothesis],
+        orders: np.ndarray,
+        priors: np.ndarray,
+        rng: np.random.Generator,
+    ) -> Self:
+        """x(t+1) = mean(t) + W [x(t), a(t), a(t−1)], by robust regression on these replays."""
+        structure, joints = clues.structure, clues.structure.joints
+        sent, size = Script(clues.actions[:STEPS, :EPISODES]), structure.size
+        tried = [hypothesis_of(as_tuple(order)) for order in orders]
+        with_gaps = [with_random_gap(each, structure, rng) for each in tried]
+        states = np.concatenate(clues.replays(with_gaps, STEPS, 1, EPISODES), axis=1)
+        actions = np.stack([(each - Physics).drive(sent).actions for each in tried], axis=1)
+        in_place = hypothesis_of(tuple(range(len(joints)))) - Physics
+        logged = in_place.read(clues.logged[: STEPS + 1, :EPISODES])
+        is_seen = np.isfinite(logged[1:, :, 0])
+
+        # The log's columns, in the replays' layout: next state, state, action, last action.
+        theirs = _columns(states, actions).swapaxes(1, 2)[is_seen]
+        ours = _columns(logged, in_place.drive(sent).actions)[is_seen]
+        is_up = (theirs[..., :size] != theirs[..., size : 2 * size]).any(axis=-1, keepdims=True)
+        mean = (theirs * is_up).sum(axis=1) / is_up.sum(axis=1).clip(1)
+        centred = (theirs - mean[:, None]) * is_up
+        whitening = _whitening(centred[is_up[..., 0]], structure.sensed, size, rng)
+        # Some steps are harder to foresee, as when the feet land.
+        variance = (((centred @ whitening) ** 2).sum(axis=1) + 20) / (is_up.sum(axis=1) + 20)
+        spread = (variance * variance.mean(axis=1, keepdims=True)) ** 0.25
+
+        motors = 2 * size + joints.motors
+        own = np.vstack([joints.sensors, size + joints.sensors, motors, motors + len(actions.T)])
+        shares = np.einsum("tki,kjc->ijtc", ours[:, own], whitening[own], optimize=True) / spread
+        ours[:, own] = 0
+        base = (ours - mean) @ whitening / spread
+        return cls(
+            shares.reshape(*priors.shape, -1).astype("f4"), base.ravel().astype("f4"), priors
+        )
+
+    def __call__(self, orders: np.ndarray) -> np.ndarray:
+        return self._loss(self._residuals(orders), orders)
+
+    def anneal(
+        self, orders: np.ndarray, first: float, last: float, sweeps: float, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Metropolis chains of swaps, one from each order, cooled from `first` to `last`."""
+        orders, residuals, losses = orders.copy(), self._residuals(orders), self(orders)
+        chains, shares = np.arange(len(orders)), self.shares
+        for temperature in np.geomspace(first, last, max(1, round(sweeps * orders.shape[1]))):
+            new, i, j = _swapped(orders, rng)
+            a, b = orders[chains, i], orders[chains, j]
+            moved = residuals + shares[i, b] + shares[j, a] - shares[i, a] - shares[j, b]
+            tried = self._loss(moved, new)
+            kept = tried - losses < temperature * rng.exponential(size=len(orders))
+            orders[kept], residuals[kept], losses[kept] = new[kept], moved[kept], tried[kept]
+        return orders
+
+    def _residuals(self, orders: np.ndarray) -> np.ndarray:
+        return self.base + sum(self.shares[slot, joints] for slot, joints in enumerate(orders.T))
+
+    def _loss(self, residuals: np.ndarray, orders: np.ndarray) -> np.ndarray:
+        """Student-t with four degrees of freedom, and the prior."""
+        prior = self.priors[np.arange(orders.shape[1]), orders].sum(axis=1)
+        return 2.5 * np.log1p(0.4 * residuals**2).sum(axis=1) + prior
+
+
+def _columns(states: np.ndarray, actions: np.ndarray) -> np.ndarray:
+    return np.concatenate([states[1:], states[:-1], actions, earlier(actions, 1, 0)], axis=-1)
+
+
+def _whitening(
+    rows: np.ndarray, sensed: np.ndarray, size: int, rng: np.random.Generator
+) -> np.ndarray:
+    """(columns, sensed) the matrix that takes a row to its white residuals."""
+    inputs = np.r_[size + sensed, 2 * size : rows.shape[1]]
+    rows = rows + (BLUR * rows.std(axis=0) + 1e-9) * rng.standard_normal(rows.shape)
+    x, y, weights = rows[:, inputs], rows[:, sensed], np.ones(len(rows))
+    for _ in range(2):
+        slopes = np.linalg.lstsq((x.T * weights) @ x, (x.T * weights) @ y)[0]
+        misses = y - x @ slopes
+        covariance = (misses.T * weights) @ misses / weights.sum()
+        weights = 1 / (1 + np.mean(misses**2 / covariance.diagonal(), axis=1))
+    deviation = np.sqrt(covariance.diagonal())
+    correlation = 0.8 * covariance / np.outer(deviation, deviation) + 0.2 * np.eye(len(sensed))
+    values, vectors = np.linalg.eigh(correlation)
+    to_misses = np.zeros((rows.shape[1], len(sensed)))
+    to_misses[sensed], to_misses[inputs] = np.eye(len(sensed)), -slopes
+    return to_misses / deviation @ (vectors / np.sqrt(values)) @ vectors.T
+
+
+def _swapped(orders: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+    """Each order with two slots exchanged, and those slots."""
+    (chains, count), swapped = orders.shape, orders.copy()
+    first, at = rng.integers(count, size=len(orders)), np.arange(chains)
+    second = (first + rng.integers(1, count, size=chains)) % count
+    swapped[at, first], swapped[at, second] = orders[at, second], orders[at, first]
+    return swapped, first, second
