@@ -3,6 +3,7 @@
 import pickle
 import resource
 import time
+from contextlib import closing
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -76,7 +77,9 @@ class Goal:
     def episodes(self, specs, undo, count=None):
         seeds = range(count or self.count)
         requests = [EpisodeRequest(Drive(0, undo), self.horizon, seed) for seed in seeds]
-        return LiveDomain(self.pool(specs, Role.SCORER)).collect(requests)
+        pool = self.pool(specs, Role.SCORER)
+        with closing(pool.runner):
+            return LiveDomain(pool).collect(requests)
 
     @cached_property
     def reference(self):

@@ -22,7 +22,7 @@ from tail_dist.faults.cameras.orientation import Orientation
 from tail_dist.maps import FrameMap, UndoMap
 from tail_dist.maps.camera import Camera, Colouring, Taps, View
 from tail_dist.maps.explain import explain
-from tail_dist.maps.explain.frames import camera_name
+from tail_dist.maps.explain.frames import camera_changes
 from tail_dist.maps.frames import WINDOW, Retouch
 from tail_dist.maps.storage import load_map, save_map
 from tail_dist.methods.frames.formats import matching_formats, measured
@@ -139,7 +139,7 @@ def test_one_exact_map_undoes_each_flip_and_turn_and_names_it(name, shape):
     ours, theirs = matching_formats(true.source, true.target)
     colouring, background = Colouring(np.eye(3)[[1, 2, 0]], np.zeros(3)), RNG.random((140, 3))
     undoing = [
-        camera_name(camera)
+        ", ".join(change.text for change in camera_changes(camera))
         for fault in Orientation.choices(None)
         if (camera := Camera(fault.show(Camera.plain(SIZE, theirs.size, 3)).view, colouring))
         and np.array_equal(FrameMap(ours, theirs, camera, background)(shown.ravel()), frame.ravel())

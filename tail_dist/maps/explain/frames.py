@@ -63,11 +63,6 @@ def camera_changes(camera: Camera) -> list[Change]:
     return [*_colours(camera.colouring), *_geometry(camera.view)]
 
 
-def camera_name(camera: Camera) -> str:
-    """For example "BGR, turned 180°"."""
-    return ", ".join(change.text for change in camera_changes(camera)) or "unchanged"
-
-
 def _colours(colouring: Colouring) -> Iterator[Change]:
     mix, lift = colouring.mix, colouring.lift
     if mix.sum(axis=1).max() < 0:

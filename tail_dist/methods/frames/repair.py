@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 from tail_dist.episodes import Episode
+from tail_dist.faults.cameras.fault import Hypothesis
 from tail_dist.maps import FrameMap
-from tail_dist.maps.explain.frames import camera_name
 from tail_dist.methods.frames.objective import Objective
 from tail_dist.methods.frames.rehearsal import RoundTrip
 from tail_dist.methods.frames.retouching import retouched
@@ -55,9 +55,9 @@ def rehearsed(judge: Judge, trip: RoundTrip) -> Repair:
     if trip.changed <= (0 if reasons else TOLERATED_CHANGE):
         return replace(repair, gap=0.0)
     reason = (
-        f"The target's camera ({camera_name(trip.camera)}) loses something that the policy needs, "
-        "and the map cannot bring it back: in the source, behind that camera and the map, "
-        f"{trip.changed:.0%} of its actions change. Fix the camera, or train with it."
+        "The target's camera loses something that the policy needs, and the map cannot bring it "
+        f"back: in the source, behind that camera and the map, {trip.changed:.0%} of its actions "
+        "change. Fix the camera, or train with it."
     )
     return replace(repair, objections=(reason,))
 
@@ -65,13 +65,17 @@ def rehearsed(judge: Judge, trip: RoundTrip) -> Repair:
 def rivalry(source: FrameSource, diagnosis: Diagnosis, transform: FrameMap) -> list[str]:
     """A doubt, if the policy acts otherwise should a rival be the true camera."""
     objective = diagnosis.objective
-    for camera in (rival.camera(objective) for rival in diagnosis.rivals):
-        trip = RoundTrip(source, objective.feeds[0].span, transform, camera)
+
+    def name(hypothesis: Hypothesis) -> str:
+        return ", ".join(change.text for change in hypothesis.describe(objective)) or "unchanged"
+
+    for rival in diagnosis.rivals:
+        trip = RoundTrip(source, objective.feeds[0].span, transform, rival.camera(objective))
         if trip.changed > 2 * TOLERATED_CHANGE:
             return [
-                f'The steps fit "{camera_name(camera)}" as well as '
-                f'"{camera_name(transform.camera)}", and the policy acts differently in the '
-                "two. Raise target_steps, or compare a frame with the source's by eye."
+                f'The steps fit "{name(rival)}" as well as "{name(diagnosis.hypothesis)}", and the '
+                "policy acts differently in the two. Raise target_steps, or compare a frame with "
+                "the source's by eye."
             ]
     return []
 

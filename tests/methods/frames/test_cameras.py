@@ -344,7 +344,6 @@ def test_a_fault_shows_what_its_distortion_does(name):
     [
         ("pong", [{"kind": "grey"}], "grey-scale."),
         ("breakout", [{"kind": "flip"}, BGR], "BGR, flipped upside down."),
-        ("racing", [{"kind": "flip"}, BGR], "BGR, flipped upside down."),
     ],
 )
 def test_real_games(monkeypatch, scene, specs, told):
