@@ -67,8 +67,11 @@ class Goal:
         spaces = Runner(self.make, Role.SOURCE)
         self.policy = load_policy(policy, spaces.observations, spaces.actions)
 
+    def runner(self, specs, role):
+        return Runner(partial(open_distorted, self.make, {}, specs), role, [self.policy])
+
     def pool(self, specs, role):
-        return LocalPool(Runner(partial(open_distorted, self.make, {}, specs), role, [self.policy]))
+        return LocalPool(self.runner(specs, role))
 
     @cached_property
     def source(self):
@@ -77,9 +80,8 @@ class Goal:
     def episodes(self, specs, undo, count=None):
         seeds = range(count or self.count)
         requests = [EpisodeRequest(Drive(0, undo), self.horizon, seed) for seed in seeds]
-        pool = self.pool(specs, Role.SCORER)
-        with closing(pool.runner):
-            return LiveDomain(pool).collect(requests)
+        with closing(self.runner(specs, Role.SCORER)) as runner:
+            return LiveDomain(LocalPool(runner)).collect(requests)
 
     @cached_property
     def reference(self):
