@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -40,24 +41,20 @@ def from_log(trials: Trials) -> Outcome:
     learned = None
     if diagnosis is None or _is_worth_learning(source, diagnosis, log):
         learned = map_finder(judge, trials.rng).from_log(log)
-    if learned is not None and (
-        diagnosis is None or _fits_better(source, learned[0], diagnosis, log)
-    ):
-        assessment, probes = assess_learned(judge, *learned, log), _random_probes(trials)
-        is_guess = bool(assessment.review.objections or assessment.review.doubts)
-        is_guess &= bool(learned[1].objections or learned[1].doubts)
+    if diagnosis is not None and not (learned and _fits_better(source, learned[0], diagnosis, log)):
+        assessment, is_guess = _assess_named(judge, diagnosis, log), not diagnosis.is_established
+        probes = partial(_chosen_probes, trials, diagnosis)
     else:
-        assert diagnosis is not None
-        assessment = _assess_named(judge, diagnosis, log)
-        is_guess = not diagnosis.is_established
-        length, amplitude = trials.settings.length, trials.settings.amplitude
-        probes = choose_probes(source, diagnosis, length, amplitude, trials.rng)[: 2 * PROBES]
+        assert learned is not None
+        assessment = assess_learned(judge, *learned, log)
+        is_guess = all(each.objections or each.doubts for each in (learned[1], assessment.review))
+        probes = partial(_random_probes, trials)
     source.problem.reporter.metrics(assessment.metrics, assessment.undo)
     is_settled = assessment.is_good and not assessment.review.findings.undetermined
     return replace(
         judge.outcome(assessment, log),
         reasons=(*notes, *assessment.reasons),
-        suggested_probes=() if is_settled else probes,
+        suggested_probes=() if is_settled else probes(),
         is_guess=is_guess and not assessment.is_good,
     )
 
@@ -192,6 +189,11 @@ def _unproven(judge: Judge, undo: UndoMap, is_tight: bool, log: Sequence[Episode
     if not source.is_live and source.problem.policies:
         advice = "measure the policy's return behind this map, as tail-dist evaluate does"
     return f"{cause} The map may well be right. To confirm it, {advice}."
+
+
+def _chosen_probes(trials: Trials, diagnosis: Diagnosis) -> list[np.ndarray]:
+    length, amplitude = trials.settings.length, trials.settings.amplitude
+    return choose_probes(trials.source, diagnosis, length, amplitude, trials.rng)[: 2 * PROBES]
 
 
 def _random_probes(trials: Trials) -> list[np.ndarray]:

@@ -5,12 +5,18 @@ import numpy as np
 import pytest
 
 from tail_dist.envs.distortions import truth
+from tail_dist.errors import InputError
 from tail_dist.maps import AffineMap
 from tail_dist.methods.learned.moves import twins_in_order
 from tail_dist.methods.learned.objective import Candidate, Objective
 from tail_dist.methods.learned.solver import solve
+from tail_dist.methods.problem import Problem
+from tail_dist.methods.run import run_method
+from tail_dist.methods.settings import MethodSettings
 from tail_dist.methods.source.training import train
 from tail_dist.methods.source.transitions import Transitions
+from tail_dist.rollout.domains import LiveDomain
+from tail_dist.rollout.pools import LocalPool
 from tail_dist.rollout.requests import EpisodeRequest, Script
 from tail_dist.rollout.runner import Role, Runner
 from tests.methods.auto.arm import Arm, TouchingArm, adapt, distorted, reach, states
@@ -91,3 +97,16 @@ def test_a_new_unit_gets_no_offset_from_the_luck_of_the_resets():
     undo = adapt(home, Puck, target, target_steps=1000).undo
     assert undo(np.array([0.0, 0.0]))[0] == 0
     assert undo(np.array([1000.0, 0.0]))[0] == pytest.approx(1, rel=0.01)
+
+
+def test_too_many_channels_are_refused_before_any_step():
+    class Wide(gym.Env):
+        observation_space = gym.spaces.Box(-1, 1, (2001,))
+        action_space = gym.spaces.Box(-1, 1, (1,))
+
+        def reset(self, **options):
+            pytest.fail("It was reset.")
+
+    domain = LiveDomain(LocalPool(Runner(Wide, Role.SOURCE)))
+    with pytest.raises(InputError, match="up to 2,000 channels, not 2,001"):
+        run_method(Problem([None], domain, domain, 10), MethodSettings())

@@ -47,6 +47,7 @@ def test_the_structure_is_that_of_the_robots_description(source):
     ("spec", "kind"),
     [
         ({"kind": "joint_order", "order": "breadth_first"}, "reorder"),
+        ({"kind": "joint_order", "seed": 2}, "reorder"),
         ({"kind": "imu", "axis": "x", "degrees": 180}, "rotation"),
         ({"kind": "flip_joint", "joint": "front_left_knee"}, "sign"),
         ({"kind": "action_scale", "factor": 2}, "action_scale"),
