@@ -33,7 +33,7 @@ class ProbeSettings:
 
 @dataclass(frozen=True)
 class SourceSettings:
-    steps_per_channel: int = 2000
+    steps_per_channel: int = 1500
     """Source steps to learn the dynamics from, for each of up to 20 channels."""
     updates_per_channel: int = 150
     """Gradient steps of the dynamics model, likewise."""

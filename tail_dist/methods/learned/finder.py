@@ -13,7 +13,7 @@ from tail_dist.methods.trials import TRIAL_STEPS, Proposal, Trials
 from tail_dist.methods.verify.assessment import Assessment, Review
 from tail_dist.methods.verify.verdict import PARTLY, Judge
 
-SETTLED = 0.03
+SETTLED = 0.05
 """A map that new steps move by less than this many deviations needs no more of them."""
 
 
@@ -23,7 +23,7 @@ class MapFinder:
         self._estimate: Estimate | None = None
         self._gaps: list[float] = []
         self._settled: list[bool] = []
-        self._has_searched_again, self._drift = False, np.inf
+        self._has_searched_again = False
 
     def prepare(self) -> None:
         if not self.source.is_repeatable:
@@ -43,18 +43,17 @@ class MapFinder:
         is_lost = bool(self._gaps) and self._gaps[-1] > PARTLY / 2
         afresh, self._has_searched_again = is_lost and not self._has_searched_again, is_lost
         refit = self.estimator(trials.episodes, afresh=afresh, may_bend=True)
-        drifts = self._drifts(tried, refit, fresh)
-        is_settled = _overall(drifts) < SETTLED and refit.form == tried.form
+        drift = self._drift(tried, refit, fresh)
+        is_settled = drift < SETTLED and refit.form == tried.form
         # Probes leave a dense map's many weights rough where the policy goes, so it is fitted
-        # there before it can count as settled, and then no channel may still move.
+        # there before it can count as settled.
         if isinstance(refit.transform, AffineMap) and not self.source.is_repeatable:
-            is_settled &= bool(self._gaps) and drifts.max(initial=0) < SETTLED
+            is_settled &= bool(self._gaps)
         self._settled.append(is_settled)
         if is_settled:
             tried = replace(refit, transform=tried.transform)
         self._estimate = tried if is_settled else refit
-        self._drift = _overall(drifts)
-        return review_of(self.judge, tried, fresh, self._drift)
+        return review_of(self.judge, tried, fresh, drift)
 
     def propose(self, trials: Trials, last: Assessment | None) -> Proposal | None:
         if self._estimate is None or last is None:
@@ -67,8 +66,7 @@ class MapFinder:
         gaps, is_settled = self._gaps, self._settled[-1]
         if last.is_good:
             in_doubt = np.setdiff1d(self._estimate.undetermined, self._estimate.unfed)
-            is_late = trials.left < trials.judge.episode_steps and self._drift < TIGHT
-            is_over = (is_settled and not len(in_doubt)) or is_late
+            is_over = is_settled and not (len(in_doubt) and trials.left >= self.judge.episode_steps)
         else:
             is_stuck = len(gaps) > 3 and min(gaps[-2:]) > max(0.2, 0.9 * min(gaps[:-2]))
             is_over = is_stuck or (len(gaps) > 2 and all(self._settled[-2:]))
@@ -81,7 +79,7 @@ class MapFinder:
         first = self.estimator([each.head(max(1, each.steps * 3 // 4)) for each in log])
         lost = is_unexplained(prediction_errors(self.source, first, log))
         estimate = self.estimator(log, afresh=lost, may_bend=True)
-        drift = _overall(self._drifts(first, estimate, log))
+        drift = self._drift(first, estimate, log)
         review = review_of(self.judge, estimate, log, 0.0 if estimate.misfit < TIGHT else drift)
         return self._undo(estimate), replace(review, is_tight=estimate.misfit < 2 * TIGHT)
 
@@ -110,7 +108,7 @@ class MapFinder:
     def _undo(self, estimate: Estimate) -> UndoMap:
         return self.source.undo_map(estimate.transform, estimate.actions)
 
-    def _drifts(self, old: Estimate, new: Estimate, episodes: Sequence[Episode]) -> np.ndarray:
+    def _drift(self, old: Estimate, new: Estimate, episodes: Sequence[Episode]) -> float:
         """How far the map moved, in deviations, in the channels that both maps feed.
 
         Rare channels are left out, since each of their events moves them.
@@ -118,8 +116,5 @@ class MapFinder:
         seen = np.concatenate([episode.observations for episode in episodes])
         moved = (new.transform(seen) - old.transform(seen)) / self.source.spread[1]
         rare = [] if self.source.is_repeatable else self.source.dynamics.rare.tolist()
-        return np.delete(np.sqrt(np.mean(moved**2, axis=0)), [*old.unfed, *new.unfed, *rare])
-
-
-def _overall(drifts: np.ndarray) -> float:
-    return float(np.sqrt(np.mean(drifts**2))) if len(drifts) else 0.0
+        moved = np.delete(moved, [*old.unfed, *new.unfed, *rare], axis=1)
+        return float(np.sqrt(np.mean(moved**2))) if moved.size else 0.0

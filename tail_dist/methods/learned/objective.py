@@ -5,7 +5,7 @@
 p is the source's model, widened by the most likely extra noise. C is the covariance of the
 target's changes, so the determinant is the map's Jacobian where W is square, and still defined
 where it is not. G reorders and scales the actions. w = STEPS / (STEPS + steps), as the model's
-errors repeat. The loss is off-policy: every step counts, whoever chose its action.
+errors repeat, and episodes are weighted likewise. Every step counts, whoever chose its action.
 """
 
 from dataclasses import dataclass, replace
@@ -99,6 +99,7 @@ class Objective:
     def __init__(self, model: Dynamics, steps: Transitions) -> None:
         self.model, self.steps, self.smooth = model, steps, model.smooth.numpy()
         self.weight = STEPS / (STEPS + len(steps))
+        self.first_weight = STEPS / (STEPS + len(steps.firsts))
         self.standard, self.white = standardising(steps.observations), whitening(steps.observations)
         self.seen = [
             torch.tensor(self.standard(each)) for each in (steps.before, steps.after, steps.firsts)
@@ -155,7 +156,7 @@ class Objective:
         of_steps = (of_steps.double().mean(dim=0) - noise.whitening.diagonal().log()).sum()
         starts = (firsts - self.model.first_mean) @ self.first_whitening(noise).T
         spread = (starts.var(dim=0, correction=0) + 0.1).log() / 2
-        of_firsts = (student_loss(starts) - spread).sum()
+        of_firsts = self.first_weight * (student_loss(starts) - spread).sum()
         return self.weight * len(self.steps) * (of_steps - volume) + of_firsts
 
     def first_whitening(self, noise: Noise) -> Tensor:

@@ -37,8 +37,12 @@ def with_rare_rows(objective: Objective, candidate: Candidate) -> Candidate:
         signals = np.hstack([_switches(objective, expected)(objective.steps.after), *resting])
     if not signals.shape[1]:
         return candidate
-    likeness = correlations(expected, signals)
-    likeness[is_flag] *= _blur(signals, _raised(signals)) < BLUR
+    likeness, is_sharp = correlations(expected, signals), _blur(signals, _raised(signals)) < BLUR
+    # A long stay in one pose repeats one piece of evidence.
+    switched = np.diff(_raised(signals)[:, is_sharp], axis=0, prepend=0).any(axis=1)
+    roots = np.bincount(runs := np.cumsum(switched))[runs, None] ** -0.5
+    sides = (roots * (each - np.median(each, axis=0)) for each in (expected[:, is_flag], signals))
+    likeness[is_flag] = is_sharp * correlations(*sides)
     partners = dict(zip(*linear_sum_assignment(likeness**2, maximize=True), strict=True))
     for at, row in enumerate(rare):
         # Flags that have only ever flipped together show as one direction, which serves them all.
@@ -63,18 +67,18 @@ def with_rare_rows(objective: Objective, candidate: Candidate) -> Candidate:
     return replace(candidate, free=free) if is_dense else candidate
 
 
-def without_leaks(objective: Objective, dense: Candidate) -> Candidate:
+def without_leaks(objective: Objective, dense: Candidate) -> list[Candidate]:
     """A start in which no state jumps when a flag flips. A robust fit writes such jumps off."""
     model, steps, rows = objective.model, objective.steps, objective.smooth
     is_flag = model.levels.numpy() == 2
     if not is_flag.any():
-        return dense
+        return []
     flags = _switches(objective, _expected(objective, dense))
     flips = flags(steps.after) - flags(steps.before)
     jumps = (steps.after - steps.before) @ dense.affine.weight[rows].T
     leak = np.linalg.lstsq(flips.round(), jumps, rcond=0.01)[0].T @ flags.weight
     weight, bias = dense.affine.weight[rows] - leak, dense.affine.bias[rows]
-    return dense.with_rows(rows, weight, bias + leak @ steps.firsts.mean(axis=0))
+    return [dense.with_rows(rows, weight, bias + leak @ steps.firsts.mean(axis=0))]
 
 
 def _raised(signals: np.ndarray) -> np.ndarray:

@@ -36,7 +36,7 @@ def review_of(
         objections.append(UNEXPLAINED)
     elif drift is not None and drift > TOLERATED_DRIFT:
         objections.append("The last episodes still changed the map. Give it more target steps.")
-    if dead := _dead(source, estimate.transform, episodes, bool(objections)):
+    if dead := _dead(source, estimate.transform, episodes, is_unexplained(errors)):
         objections.insert(0, f"Nothing in the target carries {label(dead)}. Check the sensors.")
     findings = Findings(
         dead=dead,

@@ -75,23 +75,28 @@ def refit(
     model = source.dynamics
     sample = Objective(model, objective.steps.thinned(SEARCH_STEPS))
     wiring, *dense = leads
-    if dense and (model.levels == 2).any():
-        starts = dense[0], without_leaks(objective, dense[0])
-        dense = [min((fit(each, 2).candidate for each in starts), key=objective)]
-    wiring, *dense = _crossed(objective, [fit(each, 12).candidate for each in (wiring, *dense)])
-    if not dense or _is_close(objective, wiring, dense[0]):
+    if dense:
+        starts = [dense[0], *without_leaks(objective, dense[0])]
+        dense = [fit(min((fit(each, 1).candidate for each in starts), key=objective), 12).candidate]
+        wiring, *dense = _crossed(sample, [wiring, *dense])
+    leads = [wiring, *(with_rare_rows(objective, each) for each in dense)]
+    rivals = leads[1:]
+    if not dense or _is_close(sample, wiring, dense[0]):
+        wiring = fit(wiring, 8).candidate
         twins = twins_in_order(objective, source.usual_states, wiring)
         found = _halving(sample, [wiring, *twins]) if twins else wiring
         found = local_search(sample, found, partial(channel_moves, sample))
-        wiring = min(wiring, fit(found, 4).candidate, key=objective)
-    leads = [with_rare_rows(objective, each) for each in (wiring, *dense)]
+        leads[0] = with_rare_rows(objective, min(wiring, fit(found, 4).candidate, key=objective))
+        # What a dense map gains beyond the model's own precision is the model's error.
+        is_spare = moving(objective.steps.after) & ~leads[0].affine.weight.any(axis=0)
+        is_exact = objective.misfit(leads[0]) * len(model.smooth) < EXPLAINED and not is_spare.any()
+        rivals = leads[: 1 if is_exact else None]
     simpler = [
-        fit(each, 4).candidate for lead in leads for each in _pruned(source, objective, lead)
+        fit(each, 4).candidate for lead in rivals for each in _pruned(source, objective, lead)
     ]
-    # Where the physics differ, free numbers bend to hide that. So the worse the fit, the dearer.
-    best = min(leads, key=objective)
+    best = min(rivals, key=objective)
     surcharge = min(10 * objective.misfit(best), 2) * bool(objective.persistence(best).mean() > 0)
-    chosen = min([*simpler, *leads], key=lambda each: objective(each) + surcharge * each.price)
+    chosen = min([*simpler, *rivals], key=lambda each: objective(each) + surcharge * each.price)
     return leads, chosen
 
 

@@ -132,7 +132,7 @@ class Quadratic:
         )
         whiten = objective.first_whitening(self.noise)
         weights = student_weights(((firsts - model.first_mean) @ whiten.T).square(), 1)
-        own = self._gram([(weights.sqrt()[..., None] * whiten, first)])
+        own = self._gram([((objective.first_weight * weights).sqrt()[..., None] * whiten, first)])
         of_gains = torch.eye(self.gains) / GAIN_DEVIATION**2
         for part in torch.arange(len(before)).split(256):
             states, sent = (
