@@ -14,7 +14,7 @@ from tail_dist.methods.problem import Outcome
 from tail_dist.methods.senses import has_faults, map_finder
 from tail_dist.methods.settings import AutoSettings
 from tail_dist.methods.source.knowledge import Source
-from tail_dist.methods.trials import Proposal, Trials
+from tail_dist.methods.trials import TRIAL_STEPS, Proposal, Trials
 from tail_dist.methods.verify.assessment import Assessment, Review, Trial, flat
 from tail_dist.methods.verify.verdict import ABANDONED, PARTLY, Judge
 
@@ -64,7 +64,9 @@ def _live(trials: Trials) -> Outcome:
     if source.nothing is not None:
         bare = Proposal(source.undo_map(source.nothing), is_guarded=faults is not None)
         if faults is not None and trials.budget >= 2 * judge.episode_steps:
-            trial = trials.run(bare)
+            # A policy may fail without falling, and must leave steps for its repair.
+            steps = max(judge.episode_steps, min(TRIAL_STEPS, trials.budget // 5))
+            trial = trials.run(replace(bare, steps=steps))
         else:  # A run that cannot be whole only shows how the policy fails.
             trial = trials.drive(bare, min(trials.budget // 8, judge.episode_steps))
         _assess(trials, finder, bare, trial, tried)
