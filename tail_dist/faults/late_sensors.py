@@ -102,7 +102,7 @@ class _Starts:
         rows = np.min([(each != each[0]).argmax(axis=0) for each in episodes], axis=0)
         first, second = clues.expected(punctual)[:2]
         is_zero = np.all([each[0] == 0 for each in episodes], axis=0)
-        self.is_blank = is_zero & (is_zero & first.any(axis=0)).any()
+        self.is_blank = is_zero & first.any(axis=0)
         self.delays = rows - ~self.is_blank
         moving = np.flatnonzero((first != second).any(axis=0))
         self.moving = np.intersect1d(moving, clues.structure.sensed)

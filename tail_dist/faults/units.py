@@ -50,7 +50,7 @@ class Unit(Linear):
                 ratio = np.sqrt(np.nanmean(read**2) / (np.nanmean(expected**2) + 1e-30))
                 for factor in (ratio, -ratio) if ratio else ():
                     yield others + cls(structure, terms, float(factor))
-                for unit in familiar.FACTORS if abs(np.log(ratio + 1e-30)) > 1 else ():
+                for unit in familiar.FACTORS if ratio and abs(np.log(ratio)) > 1 else ():
                     yield others + cls(structure, terms, unit.value)
         for unit in familiar.FACTORS[:2] * structure.joints.are_servos:
             yield clues.hypothesis - cls + cls(structure, joints, unit.value, in_actions=True)

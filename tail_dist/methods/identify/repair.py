@@ -34,12 +34,12 @@ def inverse_of(source: Source, hypothesis: Hypothesis) -> UndoMap:
 
 
 def is_cut_short(source: Source, undo: UndoMap) -> bool:
-    """Whether the declared range cuts off more than a tenth of the repaired actions."""
+    """Whether the declared range cuts off the repair of an action that the policy takes."""
     chain = undo.action_map
     if not (isinstance(chain, Chain) and isinstance(chain.operations[-1], Clip)):
         return False
     sent = chain.operations[0](np.concatenate([each.actions for each in source.reference]))
-    return bool((np.abs(sent - source.domain.actions.clip(sent)) > 1e-3).any(axis=1).mean() > 0.1)
+    return bool((np.abs(sent - source.domain.actions.clip(sent)) > 1e-3).any())
 
 
 def _excess(source: Source, action_map: ActionMap) -> float:

@@ -76,7 +76,7 @@ def review_of(
         findings,
         objections,
         evidence,
-        doubts=doubts,
+        doubts=doubts + advice,
         replay=replay,
         advice=advice,
         is_sound=is_sound,

@@ -99,6 +99,19 @@ def test_another_control_rate_is_named_with_its_factor(hopper, skip, factor):
     assert outcome.undo.is_identity
 
 
+def test_actions_never_unnormalised_are_named_with_the_range_that_stops_their_repair(policies_dir):
+    pendulum = Bench.of(TASKS["Pendulum"], policies_dir, None)
+
+    def target():
+        return distort(pendulum.make_source(), [{"kind": "action_scale", "factor": 0.5}])
+
+    outcome, _ = pendulum.adapt(target, 3000, seed=0)
+    (change,) = outcome.findings.changes
+    assert (change["kind"], change["factor"]) == ("action_scale", 0.5)
+    assert outcome.verdict == "partial"
+    assert "The declared action range stops a full repair" in " ".join(outcome.reasons)
+
+
 def test_outputs_from_minus_1_to_1_for_a_range_from_0_to_1(roomy_hopper):
     def target():
         space = roomy().action_space
@@ -174,6 +187,27 @@ def test_what_is_lost_is_named_and_an_estimator_stands_in(hopper, spec, expected
     (change,) = outcome.findings.changes
     assert expected.items() <= change.items() and outcome.verdict == "restored"
     assert hopper.recovery(target, outcome.undo, episodes=3) > 0.95
+
+
+@slow
+def test_actions_logged_a_row_off_give_the_clean_logs_map_and_a_note(policies_dir):
+    cartpole, spec = (
+        Bench.of(TASKS["CartPole"], policies_dir, None),
+        {"kind": "sign", "channels": [1]},
+    )
+    runs = cartpole.run(lambda: distort(cartpole.make_source(), [spec]), None, 4)
+    clean = [replace(each.head(100), rewards=None) for each in runs]
+    late = [replace(each, actions=np.r_[0, each.actions[:-1]]) for each in clean]
+
+    def adapted(log):
+        save_episodes("log.npz", log)
+        policy, options = policies_dir / TASKS["CartPole"].policy, {"workers": 0, "tracking": False}
+        return tail_dist.adapt(policy, "CartPole-v1", "log.npz", progress=False, **options)
+
+    results = adapted(clean), adapted(late)
+    for result, is_told in zip(results, (False, True), strict=True):
+        np.testing.assert_allclose(result.undo(np.ones(4)), [1, -1, 1, 1])
+        assert ("the action of the row before" in " ".join(result.reasons)) == is_told
 
 
 @pytest.fixture(scope="module")
