@@ -9,7 +9,7 @@ from tail_dist.faults import FAULTS, Fault, Hypothesis
 from tail_dist.faults.physics import Physics
 from tail_dist.maps import ActionMap, UndoMap
 from tail_dist.methods.identify.diagnosis import SHARP, Diagnosis
-from tail_dist.methods.identify.objective import EXPLAINED, MOST_WINDOWS, Objective, own_losses
+from tail_dist.methods.identify.objective import MOST_WINDOWS, Objective, own_losses
 from tail_dist.methods.identify.selection import best_of, settled, simplified
 from tail_dist.methods.identify.solver import STEPS, solve
 from tail_dist.methods.source.knowledge import Source
@@ -56,7 +56,7 @@ def diagnose(
     if simulator.is_replay and wired.misfit < SHARP and changed > WHOLESALE * structure.size:
         return wired
     # First readings that are mostly wrong, and that no wiring explains, are a dense mix's.
-    if wired.misfit > 2 * EXPLAINED and np.mean(bare.start_errors(healthy) != 0) > 0.5:
+    if not wired.is_explained and np.mean(bare.start_errors(healthy) != 0) > 0.5:
         return Diagnosis(bare, [])
     found = _search(bare.at(inner), [kind for kind in FAULTS if not kind.is_catch_all])
     if found.hypothesis.named and (simulator.is_replay or not found.is_sharp):
