@@ -1,7 +1,7 @@
 """An IMU that is mounted another way."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -33,6 +33,8 @@ class ImuMounting(Linear):
 
     degrees: tuple[float, ...]
     vectors: tuple[str, ...]
+    at_rest: tuple[float, ...] = field(default=(), compare=False)
+    """The turn that the first readings of gravity show, before any drift of a replay."""
 
     stage = Stage.SCALE
     is_local = True
@@ -43,16 +45,17 @@ class ImuMounting(Linear):
         if "gravity" not in structure.vectors:
             return
         others, down = clues.hypothesis - cls, structure.vectors["gravity"]
-        early = np.s_[:5, :, down]
+        early = np.s_[:3, :, down]
         read, expected = (
             each[early].reshape(-1, 3) for each in (clues.logged, clues.expected(others))
         )
         tilt = _shortest_turn(np.nanmean(expected, axis=0), np.nanmean(read, axis=0))
+        turns = [as_tuple(turn.as_rotvec(degrees=True)) for turn in (tilt, *SQUARE)]
         every = tuple(structure.vectors)
         # A velocity may come from an estimator that has a frame of its own.
         for vectors in dict.fromkeys([every, tuple(name for name in every if name != "velocity")]):
-            for turn in (tilt, *SQUARE):
-                yield others + cls(structure, as_tuple(turn.as_rotvec(degrees=True)), vectors)
+            for turn in turns:
+                yield others + cls(structure, turn, vectors, turns[0])
 
     def sensors(self) -> ChannelMap | AffineMap:
         matrix = self._rotation.as_matrix()
@@ -70,7 +73,8 @@ class ImuMounting(Linear):
     def price(self) -> float:
         if np.linalg.norm(self.degrees) < LEAST_DEGREES:
             return np.inf
-        fitted = 0.0 if self._is_square else NUMBER * int(np.count_nonzero(self.degrees))
+        is_given = self._is_square or self.degrees == self.at_rest
+        fitted = 0.0 if is_given else NUMBER * int(np.count_nonzero(self.degrees))
         # A sensor is knocked a little askew, or else mounted square.
         fitted += 3 * UNFAMILIAR * bool(not self._is_square and np.linalg.norm(self.degrees) > 50)
         return ANY_FAULT + fitted + (len(self.vectors) < len(self.structure.vectors))
@@ -85,6 +89,8 @@ class ImuMounting(Linear):
     def simpler(self, inner: Hypothesis) -> Iterator[Self]:
         nearest = SQUARE[int((SQUARE * self._rotation.inv()).magnitude().argmin())]
         yield replace(self, degrees=as_tuple(nearest.as_rotvec(degrees=True)))
+        if self.at_rest:
+            yield replace(self, degrees=self.at_rest)
         for kept in ([1, 1, 0], *np.eye(3)):
             yield replace(self, degrees=as_tuple(np.multiply(self.degrees, kept) + 0.0))
 
