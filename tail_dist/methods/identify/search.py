@@ -92,9 +92,8 @@ def _search(objective: Objective, kinds: Sequence[type[Fault]]) -> Diagnosis:
         least = HOPE_SHARE * gains.max(initial=0) - HOPE
         hopeful = [each for each, gain in zip(tried, gains, strict=True) if gain > least]
         finalists = [settled(objective.at(each)) for each in [known, *hopeful[:FINALISTS]]]
-        # The same kinds, fitted afresh, always differ a little and are no better for that.
-        is_refit = [_kinds(each.hypothesis) == _kinds(known) for each in finalists[1:]]
-        losses = _compared(finalists) + objective.margin / 3 * np.array([0, *is_refit])
+        handicaps = [0, *(_handicap(each.hypothesis, known) for each in finalists[1:])]
+        losses = _compared(finalists) + objective.margin * np.array(handicaps)
         objective = objective.at(best := finalists[losses.argmin()].hypothesis)
         if best in visited or (best.includes(known) and known.includes(best)):
             break
@@ -115,8 +114,13 @@ def _compared(objectives: Sequence[Objective]) -> np.ndarray:
     return (own_losses(objectives) + shared) / 2
 
 
-def _kinds(hypothesis: Hypothesis) -> set[tuple[type[Fault], object]]:
-    return {(type(fault), fault.site) for fault in hypothesis.named}
+def _handicap(new: Hypothesis, known: Hypothesis) -> float:
+    """In margins. The same kinds, fitted afresh, always differ a little and are no better for that,
+    unless more steps have made them far more precise.
+    """
+    ours, theirs = ({(type(f), f.site) for f in each.named} for each in (new, known))
+    errors = [max(fault.error for fault in each) for each in (new, known)]
+    return (ours == theirs) * (-1 if errors[0] < 0.6 * errors[1] else 1 / 3)
 
 
 def _candidates(objective: Objective, kinds: Sequence[type[Fault]]) -> list[Hypothesis]:
