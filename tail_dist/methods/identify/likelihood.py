@@ -12,6 +12,9 @@ from tail_dist.faults.fault import earlier
 DEGREES_OF_FREEDOM = 4
 TOLERANCE = 0.06
 """In deviations: the error that a reality gap may add in any step."""
+RIDGE = (2 * TOLERANCE) ** 2
+MOST = 0.6
+"""A step counts while this share of the stand-ins is up."""
 TRUST = 2.0
 """A and v hold in full while the log's squared errors are within this factor of the stand-ins'."""
 MEDIAN_SQUARE = 0.455
@@ -51,37 +54,23 @@ class Likelihood:
         """`least` is the smallest deviation of each channel."""
         deviation = np.maximum(np.nanstd(logged, axis=(0, 1)), least)
         jitter = np.nanmean(np.diff(logged, axis=0) ** 2, axis=(0, 1)) / 2
-        persistence = 0.4 * (1 - jitter / deviation**2).clip(0, 1) ** 2
-        is_kept = np.isfinite(stand_ins[..., :1]).mean(axis=1) > 0.6
+        # Where the stand-ins cannot tell, an error lasts about as long as the log's values do.
+        lasting = np.diag(0.8 * (1 - jitter / deviation**2).clip(0, 1) ** 2)
+        is_kept = np.isfinite(stand_ins[..., :1]).mean(axis=1) > MOST
         logged = np.where(is_kept & np.isfinite(best[..., :1]).any(axis=1), logged, np.nan)
 
         is_up = np.isfinite(stand_ins[..., :1] + logged[:, None, :, :1])
-        count = is_up.sum(axis=1, keepdims=True).clip(1)
-        mean = np.where(is_up, stand_ins, 0).sum(axis=1, keepdims=True) / count
-        errors = np.where(is_up, stand_ins - mean, 0) / deviation
-        # Where the stand-ins scatter too little to tell, an error lasts as the log's values do.
-        before, after = (each[is_up[1:, ..., 0]] for each in (errors[:-1], errors[1:]))
-        ridge = (2 * TOLERANCE) ** 2
-        weights = 1 / (ridge + np.mean(before**2, axis=1))
-        weighted = before.T * weights / weights.sum()
-        carry = np.linalg.solve(
-            weighted @ before + ridge * np.eye(len(deviation)),
-            weighted @ after + ridge * np.diag(persistence),
-        )
-        squares = np.where(is_up, (errors - earlier(errors, 1, 0) @ carry) ** 2, np.inf)
-        middle = np.take_along_axis(np.sort(squares, axis=1), count // 2, axis=1)[:, 0]
-        middle = np.nan_to_num(middle / MEDIAN_SQUARE, posinf=0)
-        variance = (middle + uniform_filter1d(middle, 3, axis=0).clip(0)) / 2 + TOLERANCE**2
+        count = is_up.sum(axis=1).clip(1)
+        mean = np.where(is_up, stand_ins, 0).sum(axis=1) / count
+        errors = np.where(is_up, stand_ins - mean[:, None], 0) / deviation
+        carry = _carry(errors, is_up, lasting / 2)
+        variance = _variance(errors - earlier(errors, 1, 0) @ carry, is_up) + TOLERANCE**2
+
         # Stand-ins tell nothing of errors that are far larger than their own.
-        is_seen = np.isfinite(logged[..., 0])
-        ours = np.mean(((logged - mean[:, 0]) / deviation).clip(-2, 2) ** 2, axis=-1)[is_seen]
-        theirs = (np.mean(errors.clip(-2, 2) ** 2, axis=-1).sum(axis=1) / count[:, 0, :, 0])[
-            is_seen
-        ]
-        trust = min(1, TRUST / np.exp(np.mean(np.log((ours + ridge) / (theirs + ridge)))))
-        carry = trust * carry + (1 - trust) * np.diag(2 * persistence)
-        variance = trust * variance + (1 - trust) * ridge
-        return cls(logged, deviation, carry, variance, best)
+        ours, theirs = _size((logged - mean) / deviation), _size(errors).sum(axis=1) / count[..., 0]
+        trust = min(1, TRUST / np.exp(np.nanmean(np.log((ours + RIDGE) / (theirs + RIDGE)))))
+        carry = trust * carry + (1 - trust) * lasting
+        return cls(logged, deviation, carry, trust * variance + (1 - trust) * RIDGE, best)
 
     @property
     def rows(self) -> int:
@@ -139,3 +128,24 @@ class Likelihood:
             robust = (DEGREES_OF_FREEDOM + 1) * squares / (DEGREES_OF_FREEDOM + squares / widening)
             widening = np.maximum(robust.sum(axis=(0, 1)) / count, 1)
         return widening * self.variance[part], count * np.log(widening)
+
+
+def _carry(errors: np.ndarray, is_up: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    """A, by ridge regression in which a step of large errors weighs no more than any other."""
+    before, after = (each[is_up[1:, ..., 0]] for each in (errors[:-1], errors[1:]))
+    weights = 1 / (RIDGE + np.mean(before**2, axis=1))
+    weighted = before.T * weights / weights.sum()
+    gram = weighted @ before + RIDGE * np.eye(len(prior))
+    return np.linalg.solve(gram, weighted @ after + RIDGE * prior)
+
+
+def _variance(residuals: np.ndarray, is_up: np.ndarray) -> np.ndarray:
+    """v, from the median square among the stand-ins, smoothed a little over time."""
+    squares = np.sort(np.where(is_up, residuals**2, np.inf), axis=1)
+    middle = np.take_along_axis(squares, is_up.sum(axis=1, keepdims=True) // 2, axis=1)[:, 0]
+    variance = np.nan_to_num(middle / MEDIAN_SQUARE, posinf=0)
+    return (variance + uniform_filter1d(variance, 3, axis=0).clip(0)) / 2
+
+
+def _size(errors: np.ndarray) -> np.ndarray:
+    return np.mean(errors.clip(-2, 2) ** 2, axis=-1)
