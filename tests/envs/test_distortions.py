@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from PIL import Image
 from scipy import signal
 
 from tail_dist.envs import UndoDistortion, VectorUndoDistortion
@@ -98,7 +99,29 @@ def some_actions(env, count=6):
 
 def test_every_kind_is_tested_here():
     specs = INVERTIBLE + SENSORS + CAMERAS + DRIVERS
-    assert {spec["kind"] for spec in specs} | {"mass", "patch", "fault"} | ROBOT_KINDS == set(KINDS)
+    apart = {"mass", "patch", "fault", "crop", "resize", "exchange_cameras"}
+    assert {spec["kind"] for spec in specs} | apart | ROBOT_KINDS == set(KINDS)
+
+
+def test_a_crop_is_a_slice_and_a_resize_is_pillows():
+    def first_frame(*specs):
+        return distort(gym.make("ColourGrid-v0"), specs).reset(seed=0)[0]
+
+    frame = first_frame()
+    assert np.array_equal(first_frame({"kind": "crop", "top": 2, "right": 3}), frame[2:, :-3])
+    resized = Image.fromarray(frame).resize((20, 17), Image.Resampling.BILINEAR)
+    shown = first_frame({"kind": "resize", "height": 17, "width": 20})
+    np.testing.assert_allclose(shown.astype(int), np.asarray(resized), atol=1)
+
+
+def test_exchanged_cameras_show_each_others_frames():
+    env = gym.make("ColourGrid-v0")
+    space = gym.spaces.Dict(front=env.observation_space, back=env.observation_space)
+    env = gym.wrappers.TransformObservation(env, lambda x: {"front": x, "back": 255 - x}, space)
+    frames = env.reset(seed=0)[0]
+    spec = {"kind": "exchange_cameras", "first": "front", "second": "back"}
+    shown = distort(env, [spec]).reset(seed=0)[0]
+    assert np.array_equal([shown["front"], shown["back"]], [frames["back"], frames["front"]])
 
 
 @pytest.mark.parametrize("spec", CAMERAS, ids=lambda spec: spec["kind"])
