@@ -54,7 +54,9 @@ class Diagnosis:
         ):
             return True
         is_precise = all(fault.error < PRECISE for fault in self.hypothesis)
-        return is_precise and self.objective.misfit.max() < SHARP
+        # Lines that were fitted to probes leave a little over where the policy goes.
+        is_fitted = not self.hypothesis.is_exact and self.misfit < TIGHT
+        return is_precise and self.objective.misfit.max() < SHARP * (1 + is_fitted)
 
     @cached_property
     def is_credible(self) -> bool:
