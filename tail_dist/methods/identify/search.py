@@ -6,6 +6,7 @@ import numpy as np
 
 from tail_dist.episodes import Episode
 from tail_dist.faults import FAULTS, Fault, Hypothesis
+from tail_dist.faults.fault import ANY_FAULT
 from tail_dist.faults.physics import Physics
 from tail_dist.maps import ActionMap, UndoMap
 from tail_dist.methods.identify.diagnosis import SHARP, Diagnosis
@@ -126,10 +127,11 @@ def _handicap(new: Hypothesis, known: Hypothesis) -> float:
 def _candidates(objective: Objective, kinds: Sequence[type[Fault]]) -> list[Hypothesis]:
     """The most promising of each kind, with their new numbers fitted. The best come first."""
     known = objective.hypothesis
+    offered = [list(dict.fromkeys(kind.candidates(objective))) for kind in kinds]
     fitted = [
         solve(objective, each, [fault for fault in each if fault not in known], 2).hypothesis
-        for kind in kinds
-        for each in _shortlist(objective, kind.candidates(objective))
+        for own in offered
+        for each in _shortlist(objective, own)
     ]
     bar, *losses = objective.losses([known, *fitted], STEPS).sum(axis=1)
     promising = [
@@ -137,7 +139,17 @@ def _candidates(objective: Objective, kinds: Sequence[type[Fault]]) -> list[Hypo
         for each, loss in zip(fitted, losses, strict=True)
         if loss < bar + objective.margin / 4
     ]
+    promising += [each for own in offered for each in _early_lead(objective, own)]
     return [each for each in best_of(objective, promising) if each != known]
+
+
+def _early_lead(objective: Objective, candidates: Sequence[Hypothesis]) -> list[Hypothesis]:
+    """The one that is clearly best in the first steps. If it makes the robot wild, its one longer
+    replay soon drifts off, though it is right.
+    """
+    possible = [each for each in candidates if each.price < np.inf]
+    bar, *losses = objective.losses([objective.hypothesis, *possible], HALVING[0][0]).sum(axis=1)
+    return [possible[at] for at in np.argsort(losses)[:1] if losses[at] < bar - ANY_FAULT]
 
 
 def _shortlist(objective: Objective, candidates: Iterable[Hypothesis]) -> list[Hypothesis]:
