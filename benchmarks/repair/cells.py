@@ -15,7 +15,7 @@ from tail_dist.rollout.runner import Role, Runner
 
 DISTORTIONS = ("wiring", "dense", "noisy", "heavier", "joints")
 METHODS = ("auto", "tail", "coral", "none")
-BUDGETS = (250, 500, 1000, 2000, 5000)
+BUDGETS = (50, 250, 500, 1000, 2000, 5000)
 BASELINE_EPISODES = 20
 
 
