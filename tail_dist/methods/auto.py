@@ -76,6 +76,9 @@ def _live(trials: Trials) -> Outcome:
         learned = _pursue(trials, map_finder(judge, trials.rng), tried)
         # A learned map bends to a reality gap, so a sound interface yields only to an exact one.
         is_settled = has_worked and not faults.tried[-1].repaired
+        if not faults.tried[-1].is_exact and any(not each.review.objections for each in learned):
+            # A rough wiring can look right for a few steps. Only a good verdict keeps it in.
+            finalists = [each for each in finalists if each.is_good]
         finalists += [each for each in learned if each.review.is_tight or not is_settled]
 
     nothing = [each for each in tried if each.undo.is_identity][-1:]
