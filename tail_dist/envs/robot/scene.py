@@ -10,16 +10,16 @@ from tail_dist.errors import InputError
 
 
 def load_scene(path: Path) -> mujoco.MjModel:
-    """The scene, less any missing meshes and textures that are only for show."""
+    """The scene, less its textures and any missing meshes that are only for show."""
     if not path.is_file():
         raise InputError(f"There is no scene at {path}.")
     try:
         spec = mujoco.MjSpec.from_file(str(path))
         _drop_missing_meshes(spec, path.parent / spec.meshdir)
         for texture in spec.textures:
-            if texture.file and not (path.parent / spec.texturedir / texture.file).exists():
-                texture.file, texture.builtin = "", mujoco.mjtBuiltin.mjBUILTIN_FLAT
-                texture.width = texture.height = 2
+            # Nothing is rendered, and they take nine tenths of the time to load.
+            texture.file, texture.builtin = "", mujoco.mjtBuiltin.mjBUILTIN_FLAT
+            texture.width = texture.height = 2
         return spec.compile()
     except InputError:
         raise

@@ -18,6 +18,7 @@ from tail_dist.rollout.requests import Drive, EpisodeRequest, Script
 from tail_dist.transport import dtw_matrix
 
 FAILURE_STEPS, EPISODES = 100, 4
+STAND_INS, STRENGTHS = 15, np.linspace(*GAP, 5).tolist()
 
 
 @dataclass
@@ -112,19 +113,21 @@ def failure_distance(source: Source, hypothesis: Hypothesis, run: Episode) -> fl
 def stand_ins(source: Source, objective: Objective) -> list[Episode]:
     """The policy behind a sound driver, with the target's noise and a reality gap.
 
-    A gap that shows in the steps has parts that no replay imitates, such as friction. Then the
-    weakest motors of the gap stand in for it, and otherwise those that were fitted.
+    A gap that shows in the steps has parts that no replay imitates, such as friction. Then servos
+    take each strength that counts as healthy in turn, and otherwise the one that was fitted.
     """
     structure, found, rng = source.structure, objective.hypothesis, np.random.default_rng(0)
-    gap = Hypothesis(tuple(fault for fault in found if fault not in found.named))
+    gaps = [Hypothesis(tuple(fault for fault in found if fault not in found.named))]
     if structure.joints.are_servos and objective.mean_misfit(found) > TIGHT:
-        gap += Physics(structure, GAP[0], MOST_LAG / 2)
-    noise, bare = objective.sensor_noise(found), source.undo_map(source.identity)
-    faulty = Faulty(source.problem.policies[0], structure, gap, bare, 2, noise)
-    episodes = faulty.run(source, EPISODES, source.problem.horizon, rng)
-    # An episode echoes what the motors got, and lacks the noise.
-    record = faulty.retraced(episodes)
-    shown = np.array(record.shown)
-    return [
-        replace(each, observations=shown[: each.steps + 1, at]) for at, each in enumerate(episodes)
-    ]
+        gaps = [gaps[0] + Physics(structure, each, MOST_LAG / 4) for each in STRENGTHS]
+    noise, bare, seen = objective.sensor_noise(found), source.undo_map(source.identity), []
+    for gap in gaps:
+        faulty = Faulty(source.problem.policies[0], structure, gap, bare, 2, noise)
+        episodes = faulty.run(source, STAND_INS // len(gaps), source.problem.horizon, rng)
+        # An episode echoes what the motors got, and lacks the noise.
+        shown = np.array(faulty.retraced(episodes).shown).swapaxes(0, 1)
+        seen += [
+            replace(each, observations=own[: each.steps + 1])
+            for each, own in zip(episodes, shown, strict=True)
+        ]
+    return seen

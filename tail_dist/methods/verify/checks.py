@@ -1,7 +1,6 @@
 """The checks on how a policy behaved. Each gives its share of the way to failure, and a reason."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from tail_dist.episodes import Episode
 from tail_dist.methods.verify.behaviour import Yardstick
@@ -11,36 +10,29 @@ TOLERATED_GAP = 0.06
 TOLERATED_LIFETIME = 0.12
 
 
-class Leeway(NamedTuple):
-    is_tight: bool = False
-    """A fit to the model's own precision excuses an unlucky episode."""
-    gap: float = 0.0
-    """What the target's noise and reality gap add even to a healthy stand-in's."""
-
-
 Finding = tuple[float, str | None]
-Check = Callable[[Yardstick, Sequence[Episode], Leeway], Finding]
-"""Of mapped episodes."""
+Check = Callable[[Yardstick, Sequence[Episode], bool], Finding]
+"""Of mapped episodes, and whether the fit is tight enough to excuse an unlucky one."""
 
 
-def distance(yardstick: Yardstick, episodes: Sequence[Episode], leeway: Leeway) -> Finding:
+def distance(yardstick: Yardstick, episodes: Sequence[Episode], is_tight: bool) -> Finding:
     measured = yardstick.distance(episodes)
     span = max(yardstick.random - measured.usual, measured.usual, 0.1)
     gap = max(0.0, (measured.value - measured.usual) / span)
     bound = (
-        measured.bound(0.999 if leeway.is_tight else 0.95)
-        + (1 + leeway.is_tight) * TOLERATED_GAP * span
+        measured.bound(0.999 if is_tight else 0.95)
+        + (1 + is_tight) * TOLERATED_GAP * span
     )
     reason = (
         "The policy does not behave as in the source: its episodes are "
         f"{gap:.0%} of the way to those of random actions."
     )
-    return gap, reason if measured.value > bound + leeway.gap * span else None
+    return gap, reason if measured.value > bound else None
 
 
-def lifetime(yardstick: Yardstick, episodes: Sequence[Episode], leeway: Leeway) -> Finding:
-    measured, quantile = yardstick.lifetime(episodes), 0.999 if leeway.is_tight else 0.95
-    slack = (1 + leeway.is_tight) * TOLERATED_LIFETIME * measured.usual
+def lifetime(yardstick: Yardstick, episodes: Sequence[Episode], is_tight: bool) -> Finding:
+    measured, quantile = yardstick.lifetime(episodes), 0.999 if is_tight else 0.95
+    slack = (1 + is_tight) * TOLERATED_LIFETIME * measured.usual
     low = min(measured.bound(1 - quantile), measured.usual - slack)
     if low <= measured.value <= max(measured.bound(quantile), measured.usual + slack):
         return 0.0, None
@@ -53,7 +45,7 @@ def lifetime(yardstick: Yardstick, episodes: Sequence[Episode], leeway: Leeway) 
     return 1 - min(measured.value / measured.usual, 1), reason
 
 
-def falls(yardstick: Yardstick, episodes: Sequence[Episode], leeway: Leeway) -> Finding:
+def falls(yardstick: Yardstick, episodes: Sequence[Episode], is_tight: bool) -> Finding:
     if not (fallen := [episode.steps for episode in episodes if yardstick.is_fall(episode)]):
         return 0.0, None
     return 0.0, (

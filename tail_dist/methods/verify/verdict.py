@@ -23,11 +23,10 @@ from tail_dist.methods.verify.assessment import (
     flat,
 )
 from tail_dist.methods.verify.behaviour import Yardstick
-from tail_dist.methods.verify.checks import CHECKS, TOLERATED_GAP, Leeway
+from tail_dist.methods.verify.checks import CHECKS, TOLERATED_GAP, distance
 
 PARTLY = 0.6
 """The gap under which a repair counts as partial."""
-MOST_EXCUSED = 0.2
 ABANDONED = "The best map found did no better than none, so the map handed back changes nothing."
 PHYSICS = Change(
     "physics",
@@ -60,9 +59,7 @@ class Judge:
         seen = [mapped(own, undo) for own in trial]
         gap, reasons = self.behaviour(seen, review.is_tight)
         if reasons and gap < PARTLY and review.stand_ins is not None and not review.advice:
-            sound = [each for each in review.stand_ins() if not self.yardsticks[0].is_fall(each)]
-            excused = min(self.behaviour([sound], False)[0], MOST_EXCUSED) if sound else 0
-            gap, reasons = self.behaviour(seen, review.is_tight, excused)
+            gap, reasons = self.behaviour(seen, review.is_tight, review.stand_ins())
         if reasons:
             reasons += review.advice
         if reasons and review.is_sound and gap > TOLERATED_GAP:
@@ -77,12 +74,12 @@ class Judge:
                     f"{yardstick.typical} steps). Raise target_steps."
                 )
         yardstick = self.yardsticks[0]
-        distance, lifetime = yardstick.distance(seen[0]), yardstick.lifetime(seen[0])
+        measured, lifetime = yardstick.distance(seen[0]), yardstick.lifetime(seen[0])
         before = (
             {} if self.source.nothing is None else {"before": yardstick.distance(trial[0]).value}
         )
         evidence = {
-            DISTANCE: {"source": distance.usual, **before, "after": distance.value},
+            DISTANCE: {"source": measured.usual, **before, "after": measured.value},
             LENGTH: {"source": lifetime.usual, "after": lifetime.value},
         }
         return self._conclude(undo, trial, review, gap, reasons, evidence)
@@ -101,13 +98,23 @@ class Judge:
         bare = Review(findings, [ABANDONED, UNEXPLAINED], {PREDICTION: errors})
         return self.untried(self.source.undo_map(self.source.nothing), bare, None)
 
-    def behaviour(self, seen: Trial, is_tight: bool, excused: float = 0) -> tuple[float, list[str]]:
-        """The worst policy's gap, and what is wrong."""
-        found = [
-            check(yardstick, episodes, Leeway(is_tight, excused))
-            for yardstick, episodes in zip(self.yardsticks, seen, strict=False)
-            for check in CHECKS
-        ]
+    def behaviour(
+        self, seen: Trial, is_tight: bool, stand_ins: Sequence[Episode] = ()
+    ) -> tuple[float, list[str]]:
+        """The worst policy's gap, and what is wrong.
+
+        It is no fault to be far from the source's episodes as the `stand_ins` that stay up are.
+        """
+        sound = [each for each in stand_ins if not self.yardsticks[0].is_fall(each)]
+        healthy = Yardstick(sound, self.source.random, self.source.features) if sound[1:] else None
+        found = []
+        for yardstick, episodes in zip(self.yardsticks, seen, strict=False):
+            is_usual = healthy is not None and not distance(healthy, episodes, is_tight)[1]
+            found += [
+                check(yardstick, episodes, is_tight)
+                for check in CHECKS
+                if not (check is distance and is_usual)
+            ]
         reasons = dict.fromkeys(reason for _, reason in found if reason)
         return max(gap for gap, _ in found), list(reasons)
 
