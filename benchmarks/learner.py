@@ -16,7 +16,7 @@ import numpy as np
 import torch
 
 from tail_dist.episodes import ActionSpec, Episode, ObservationLayout
-from tail_dist.methods.identify.regression import train_network
+from tail_dist.methods.identify.regression import Network
 from tail_dist.methods.problem import Outcome, Problem, SilentReporter, Verdict
 from tail_dist.methods.settings import TailSettings
 from tail_dist.methods.source.training import train
@@ -95,7 +95,7 @@ def estimator_seconds(device: str) -> float:
     rng = np.random.default_rng(0)
     inputs, outputs = rng.normal(size=(30_000, 250)), rng.normal(size=(30_000, 30))
     start = time.perf_counter()
-    train_network(inputs, outputs, device)
+    Network(250, 30, device).train(inputs, outputs)
     return time.perf_counter() - start
 
 

@@ -16,7 +16,7 @@ from tail_dist.export.cpp_code import cpp_code
 from tail_dist.export.numpy_code import numpy_code
 from tail_dist.maps import ActionMap, AffineMap, Chain, ChannelMap, Echo, NeuralMap, Recall, UndoMap
 
-CHANNELS, ACTIONS, HIDDEN, PAST = 48, 12, 128, 3
+CHANNELS, ACTIONS, HIDDEN, PAST = 48, 12, 160, 3
 MAIN = """
 #include <cstdio>
 #include <ctime>
@@ -48,7 +48,7 @@ def maps() -> dict[str, UndoMap]:
     order = ActionMap(rng.permutation(ACTIONS), *rng.normal(size=(2, ACTIONS)))
     echoes = [Echo(33 + action, action) for action in range(ACTIONS)]
     wide = (PAST + 1) * CHANNELS + PAST * ACTIONS
-    layers = affine(HIDDEN, wide), *(affine(size, HIDDEN) for size in (HIDDEN, HIDDEN, CHANNELS))
+    layers = affine(HIDDEN, wide), *(affine(size, HIDDEN) for size in [HIDDEN] * 3 + [CHANNELS])
     estimator = Chain([wiring, Recall(PAST, PAST), NeuralMap(affine(CHANNELS, wide), layers)])
     return {
         "channels and actions": UndoMap(wiring, layout, layout, order),

@@ -20,17 +20,14 @@ from tail_dist.methods.verify.verdict import Judge
 
 FRAMES = 3
 """Earlier observations that it sees."""
-ROUNDS, EPISODE_STEPS, LANES = 7, 1000, 8
-ROUND_STEPS, ROUND_READINGS = (8000, 24000), 400_000
-"""A round takes this many readings, within these steps: a small body is cheap to simulate."""
-SHAKEN, STEADY = 0.25, 0.05
-"""The noise on the actions, in their deviations: of the healthy policy, and of a rehearsal."""
-LOST_STEPS = 10
-DOUBT = (0.01, 0.1)
-"""By how much strength and lag vary: the misfit, within these. A tight fit leaves no gap."""
-HEAD_START = 0.01
-CLOSE_ENOUGH = 0.04
-"""A gap at which a rehearsal cannot be told from the source's own episodes."""
+ROUNDS, EPISODE_STEPS, LANES, MOST_BATCHES, LOST_STEPS = 7, 1000, 16, 6, 10
+STEPS, READINGS = (7000, 30000), 320_000
+"""A rehearsal takes this many readings, within these steps: a small body is cheap to simulate."""
+SHAKEN, STEADY = 1.2, 0.1
+"""The size of the kicks to the actions, in their deviations."""
+LEAST_MISFIT, GAPS, MOST_DOUBT = 0.15, 10, 0.25
+"""Past that misfit, an episode has so many gaps in turn, whose width is the misfit up to that."""
+LOUDER, HEAD_START, CLOSE_ENOUGH = 1.3, 0.015, 0.01
 
 
 def with_estimator(
@@ -39,23 +36,25 @@ def with_estimator(
     """The best in rehearsal of `inverse` alone, a linear estimator after it, and networks."""
     source, trainer = judge.source, _Trainer(judge.source, hypothesis, inverse, objective)
 
-    def score(rehearsal: list[Episode]) -> float:
-        """An episode can do no worse than fail, however far it then strays."""
-        gaps = [judge.behaviour([[episode]], False)[0] for episode in rehearsal]
-        falls = [judge.yardsticks[0].is_fall(episode) for episode in rehearsal]
-        return float(np.minimum(np.add(gaps, falls), 1).mean())
+    def rehearsed(undo: UndoMap | None) -> np.ndarray:
+        """Each episode's gap. It can do no worse than fail, however far it then strays."""
+        episodes = trainer.collect(undo, STEADY, np.random.default_rng(0))
+        gaps = [judge.behaviour([[episode]], False)[0] for episode in episodes]
+        return np.minimum(np.add(gaps, [*map(judge.yardsticks[0].is_fall, episodes)]), 1)
 
-    # A sound driver shows what the estimator will see once it works, and the bare fault does not.
-    scores = {inverse: score(trainer.collect(inverse, STEADY, share=0.25, is_kept=False))}
-    trainer.collect(None, SHAKEN)
+    scores = {inverse: rehearsed(inverse).mean()}
+    # A sound driver shows what the estimator will see once it works, and how well it can do.
+    undo, sound = None, rehearsed(None)
+    goal = np.where(sound < 1, sound, 0).mean() + CLOSE_ENOUGH  # Its falls excuse none.
     for round_ in range(ROUNDS):
-        if min(scores.values()) < CLOSE_ENOUGH:
+        # A line that rehearses well may still fall under the parts of a gap that none imitates.
+        if min(scores.values()) < goal and not (round_ == 1 and trainer.doubt):
             break
         source.problem.reporter.phase(f"Training an estimator, round {round_ + 1}")
-        undo = trainer.fit(with_network=round_ > 0)
-        scores[undo] = score(trainer.collect(undo, STEADY, share=0.6))
         # A fall begins with a stumble, and a steady rehearsal shows too few of those.
-        trainer.collect(undo, SHAKEN, share=0.3)
+        trainer.collect(undo if round_ > 1 else None, SHAKEN, trainer.rng)
+        undo = trainer.fit(with_network=round_ > 0)
+        scores[undo] = rehearsed(undo).mean()
     # Rehearsals are few, so a near tie goes to the one that has learned from more.
     return list(scores)[np.argmin([*scores.values()] - HEAD_START * np.arange(len(scores)))]
 
@@ -64,10 +63,15 @@ class _Trainer:
     def __init__(
         self, source: Source, hypothesis: Hypothesis, inverse: UndoMap, objective: Objective
     ) -> None:
-        self.source, self.structure, self.rng = source, source.structure, np.random.default_rng(0)
+        self.source, self.structure = source, source.structure
+        self.rng = np.random.default_rng(source.problem.seed)
         self.hypothesis, self.inverse = hypothesis, inverse
-        self.noise = objective.sensor_noise(hypothesis)
-        self.doubt = np.clip(objective.mean_misfit(hypothesis), *DOUBT)
+        self.noise = LOUDER * objective.sensor_noise(hypothesis)  # Motion hides a part of it.
+        # A few steps give a fitted gap even where there is none, and a fast runner feels it.
+        self.physics, self.doubt = Physics(self.structure), 0.0
+        if objective.mean_misfit(hypothesis + self.physics) > LEAST_MISFIT:
+            self.physics = hypothesis.of_kind(Physics)[0]
+            self.doubt = np.clip(objective.mean_misfit(hypothesis), 0, MOST_DOUBT)
         self.ahead = sum(fault.foresight for fault in hypothesis)
         late = max(getattr(fault, "steps", 0) for fault in hypothesis)
         self.recall = Recall(FRAMES, actions=FRAMES + max(late, self.ahead, 1))
@@ -77,35 +81,32 @@ class _Trainer:
         self.regression: Regression | None = None
 
     def collect(
-        self, undo: UndoMap | None, shake: float, share: float = 1, is_kept: bool = True
+        self, undo: UndoMap | None, kicks: float, order: np.random.Generator
     ) -> list[Episode]:
-        """Rehearse behind a map, or else with a sound driver. Each batch has another gap."""
-        source, structure, rng, episodes = self.source, self.structure, self.rng, list[Episode]()
-        fitted = self.hypothesis.of_kind(Physics)[0]
-        total = share * np.clip(ROUND_READINGS / structure.size, *ROUND_STEPS)
-        for _ in range(6):
-            if sum(episode.steps for episode in episodes) >= total:
+        """Rehearse behind a map, or else with a sound driver. `order` shuffles the gaps."""
+        source, structure, episodes = self.source, self.structure, list[Episode]()
+        # Whole episodes, since a policy that gathers speed meets new states late.
+        steps = min(EPISODE_STEPS, source.problem.horizon)
+        for _ in range(MOST_BATCHES):
+            if sum(each.steps for each in episodes) >= np.clip(READINGS / structure.size, *STEPS):
                 break
-            physics = replace(
-                fitted,
-                strength=fitted.strength * (1 + self.doubt * rng.uniform(-0.5, 0.5)),
-                lag=rng.uniform(0, fitted.lag + self.doubt),
-            )
+            shares = order.permuted(np.linspace([-0.5, 0], [0.5, 1], GAPS), axis=0)
+            strengths = self.physics.strength * (1 + self.doubt * shares[:, 0])
+            lags = (self.physics.lag + self.doubt) * shares[:, 1]
+            gaps = [Physics(structure, *each) for each in zip(strengths, lags, strict=True)]
             faulty = Faulty(
                 source.problem.policies[0],
                 structure,
-                Hypothesis() + physics if undo is None else self.hypothesis + physics,
+                Hypothesis() if undo is None else self.hypothesis,
                 undo or source.undo_map(source.identity),
                 memory=24,
-                sensor_noise=rng.uniform(0.7, 1.5) * self.noise,
-                action_noise=shake * structure.action_deviation,
+                sensor_noise=self.noise,
+                kicks=kicks * structure.action_deviation,
+                gaps=[gaps[step * GAPS // steps] for step in range(steps)],
             )
-            # Whole episodes, since a policy that gathers speed meets new states late.
-            steps = min(EPISODE_STEPS, source.problem.horizon)
-            batch = faulty.run(source, LANES * (1 + (steps < 300)), steps, rng)
-            episodes += batch
-            if not is_kept:
-                continue
+            episodes += (batch := faulty.run(source, LANES, steps, self.rng))
+            if undo is self.inverse:  # An estimator that works will never see such steps.
+                break
             record = faulty.retraced(batch)
             true, chosen = np.array(record.true), np.array(record.chosen)
             if undo is None:  # Behind the fault, these would have been chosen that much sooner.
@@ -116,7 +117,7 @@ class _Trainer:
 
     def fit(self, with_network: bool) -> UndoMap:
         """Once there is a network, it is trained further and the linear part stays."""
-        if self.regression is None or not self.regression.layers:
+        if self.regression is None or self.regression.network is None:
             inputs, misses = np.concatenate(self.inputs), np.concatenate(self.misses)
             size, echoes = self.structure.size, [echo.channel for echo in self.structure.echoes]
             columns = np.arange(inputs.shape[1])

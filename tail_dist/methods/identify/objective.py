@@ -180,19 +180,18 @@ class Objective:
     def sensor_noise(self, hypothesis: Hypothesis) -> np.ndarray:
         """(channels,) the deviation of white noise that would make the log as rough as it is."""
         structure = self.structure
-        logged, replayed = (
-            hypothesis.read(each) for each in (self.logged, self.likelihood.best[:, 0])
-        )
         # A third difference has 20 times the noise's variance, and a square 0.455 times its mean.
-        rough, smooth = (
-            np.nanmedian(np.diff(x, 3, axis=0) ** 2, axis=(0, 1)) for x in (logged, replayed)
+        rough, *smooth = (
+            np.nanmedian(np.diff(hypothesis.read(each), 3, axis=0) ** 2, axis=(0, 1))
+            for each in (self.logged, *self.likelihood.best.swapaxes(0, 1))
         )
-        noise = np.sqrt(np.nan_to_num(rough - 1.5 * smooth).clip(0) / (20 * 0.455))
-        pooled = np.zeros(structure.size)
+        noise = np.sqrt(np.nan_to_num(rough - 1.5 * smooth[0]).clip(0) / (20 * 0.455))
+        excess, pooled = rough - 1.5 * np.fmax.reduce(smooth), np.zeros(structure.size)
         for term in structure.terms.values():
             # Like sensors are alike in noise, and a roughness that only some have is motion.
             pooled[term] = np.minimum(np.median(noise[term]), structure.deviation[term] / 2)
-        return pooled
+        # So may all of it be, unless some term is rougher than in every replay.
+        return pooled * any(np.median(excess[term]) > 0 for term in structure.terms.values())
 
     @cached_property
     def margin(self) -> float:

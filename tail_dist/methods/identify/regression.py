@@ -1,20 +1,17 @@
 """What an estimator computes: a ridge regression, and a network for what that leaves."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import torch
 
-from tail_dist.maps import AffineMap, ChannelMap, NeuralMap, fused, inverse
+from tail_dist.maps import AffineMap, NeuralMap, fused
 
-HIDDEN, UPDATES, BATCH, LEARNING_RATE = (128, 128, 128), 1200, 768, 0.03
-LEAST_UPDATES, EPOCHS = 300, 12
-"""Few rows need few updates."""
-MOMENTUM, DECAY, RIDGE = 0.9, 0.05, 1e-4
-BEFORE, AFTER = (0.5, -1.0), (2.0, 1.5)
-"""The scale and offset on either side of a hidden unit's tanh, while it is trained."""
+HIDDEN, BATCH, LEARNING_RATE = (160, 160, 160, 160), 2048, 0.04
+UPDATES, EPOCHS = (200, 900), 16
+"""A training passes over the rows so many times, within these updates."""
+MOMENTUM, DECAY, RIDGE = 0.9, 0.01, 1e-4
 
 
 class Regression:
@@ -39,7 +36,7 @@ class Regression:
         self.features = AffineMap(whiten * powers[:, None] ** 0.25, white.bias * powers**0.25)
         left = (misses - self.linear(inputs)).std(axis=0)
         self.scale = np.sqrt(left * deviation[self.mended]) + 1e-12
-        self.layers: Sequence[AffineMap] = ()
+        self.network: Network | None = None
 
     def train(
         self, inputs: Sequence[np.ndarray], misses: Sequence[np.ndarray], device: str
@@ -48,92 +45,81 @@ class Regression:
         features = np.concatenate([self.features(each).astype(np.float32) for each in inputs])
         foreseen = np.concatenate([self.linear(each) for each in inputs])
         left = (np.concatenate(misses)[:, self.mended] - foreseen) / self.scale
-        self.layers = train_network(features, left, device, self.layers)
+        self.network = self.network or Network(features.shape[1], left.shape[1], device)
+        self.network.train(features, left)
 
     def as_map(self) -> AffineMap | NeuralMap:
         """From the inputs to the first of them plus their misses."""
         weight = self.into @ self.linear.weight
         skip = AffineMap(weight + np.eye(*weight.shape), self.into @ self.linear.bias)
-        if not self.layers:
+        if self.network is None:
             return skip
-        first, *middle, last = self.layers
+        first, *middle, last = self.network.tanh_layers()
         out = AffineMap(self.into * self.scale, np.zeros(len(self.into)))
         return NeuralMap(skip, (fused([self.features, first]), *middle, fused([last, out])))
 
 
-def train_network(
-    inputs: np.ndarray, outputs: np.ndarray, device: str, start: Sequence[AffineMap] = ()
-) -> list[AffineMap]:
-    """The layers of a tanh network. With a `start`, the training goes on from those."""
-    generator = torch.Generator().manual_seed(len(inputs))
-    x, y = (torch.as_tensor(each, dtype=torch.float32, device=device) for each in (inputs, outputs))
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
-        linears = [torch.nn.Linear(*sizes) for sizes in pairwise([x.shape[1], *HIDDEN, y.shape[1]])]
-    for linear, layer in zip(linears, _folded(start, inverse), strict=False):
-        linear.load_state_dict({key: torch.tensor(own) for key, own in vars(layer).items()})
-    steps = [step for linear in linears for step in (linear, _Ramp())]
-    network = torch.nn.Sequential(*steps[:-1]).to(device)
-    updates = min(UPDATES, max(LEAST_UPDATES, EPOCHS * len(x) // BATCH))
-    optimiser = _Muon(network.parameters(), {"lr": 0.0})
-    schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimiser,
-        LEARNING_RATE / (2 if start else 1),
-        total_steps=updates,
-        pct_start=0.1,
-        cycle_momentum=False,
-    )
-    with torch.enable_grad():
-        for batch in torch.randint(len(x), (updates, BATCH), generator=generator).to(device):
-            optimiser.zero_grad()
-            torch.nn.functional.smooth_l1_loss(network(x[batch]), y[batch], beta=0.3).backward()
-            optimiser.step()
-            schedule.step()
-    trained = [
-        AffineMap(*(part.detach().cpu().double().numpy() for part in each.parameters()))
-        for each in linears
-    ]
-    return _folded(trained, lambda line: line)
+class Network:
+    """A hidden unit is 4 σ(x − 2) − ½, which is 2 tanh(x / 2 − 1) + 1½.
 
-
-class _Ramp(torch.nn.Module):
-    """A tanh about its lower bend. It learns contacts as well as a SiLU, which no map has."""
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return AFTER[0] * torch.tanh(BEFORE[0] * x + BEFORE[1]) + AFTER[1]
-
-
-class _Muon(torch.optim.Optimizer):
-    """Momentum whose singular values are all brought near 1 (Jordan et al., 2024).
-
-    It fits more closely than Adam in the same time. Torch's own needs 2.9, and bfloat16.
+    That is a tanh about its lower bend. It learns contacts as well as a SiLU, which no map has.
     """
 
-    @torch.no_grad()
-    def step(self, closure: Any = None) -> Any:
-        (group,) = self.param_groups
-        for weights in group["params"]:
-            momentum = self.state[weights].setdefault("momentum", torch.zeros_like(weights))
-            momentum.lerp_(weights.grad, 1 - MOMENTUM)
-            x = weights.grad.lerp(momentum, MOMENTUM).reshape(len(weights), -1)
-            is_tall = len(x) > x.shape[1]
-            x = (x.T if is_tall else x) / (x.norm() + 1e-12)
-            for _ in range(4):  # Newton-Schulz
-                gram = x @ x.T
-                x = 3.4445 * x + (2.0315 * gram @ gram - 4.775 * gram) @ x
-            step = 0.2 * x.shape[1] ** 0.5 * (x.T if is_tall else x).reshape(weights.shape)
-            weights -= group["lr"] * (step + DECAY * weights)
+    def __init__(self, inputs: int, outputs: int, device: str) -> None:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            linears = [torch.nn.Linear(*sizes) for sizes in pairwise([inputs, *HIDDEN, outputs])]
+        self.linears, self.device = torch.nn.ModuleList(linears).to(device), device
+        # bfloat16 is quicker on a CPU that has it, and far slower on any other.
+        cpu: dict[str, object] = getattr(torch.cpu, "get_capabilities", dict)()
+        self.dtype = torch.bfloat16 if device == "cpu" and cpu.get("avx512_bf16") else torch.float32
+        self.rate = LEARNING_RATE
+
+    def train(self, inputs: np.ndarray, outputs: np.ndarray) -> None:
+        """It goes on from the last training. Later rows are drawn more often."""
+        x = torch.as_tensor(inputs, dtype=self.dtype, device=self.device)
+        y = torch.as_tensor(outputs, dtype=torch.float32, device=self.device)
+        updates = int(np.clip(EPOCHS * len(x) / BATCH, *UPDATES))
+        draws = np.random.default_rng(len(x)).triangular(0, len(x), len(x), (updates, BATCH))
+        weights = list(self.linears.parameters())
+        momenta = [torch.zeros_like(each) for each in weights]
+        for done, batch in enumerate(torch.as_tensor(draws.astype(int), device=self.device)):
+            with torch.enable_grad(), torch.autocast("cpu", enabled=self.dtype == torch.bfloat16):
+                hidden = x.index_select(0, batch)
+                for linear in self.linears[:-1]:
+                    hidden = 4 * torch.sigmoid(linear(hidden) - 2) - 0.5
+                loss = torch.nn.functional.smooth_l1_loss(self.linears[-1](hidden), y[batch])
+            rate = self.rate * min(20 * (done + 1) / updates, 1 - done / updates)
+            gradients = torch.autograd.grad(loss, weights)
+            for own, gradient, momentum in zip(weights, gradients, momenta, strict=True):
+                step = gradient.lerp(momentum.lerp_(gradient, 1 - MOMENTUM), MOMENTUM)
+                step = _orthogonal((step / (step.norm() + 1e-12)).to(self.dtype))
+                own.data.mul_(1 - rate * DECAY).sub_(step, alpha=0.2 * rate * max(own.shape) ** 0.5)
+        self.rate = LEARNING_RATE / 2
+
+    def tanh_layers(self) -> list[AffineMap]:
+        """The same function, with a plain tanh between the layers."""
+        layers = [
+            AffineMap(*(part.detach().cpu().double().numpy() for part in each.parameters()))
+            for each in self.linears
+        ]
+        layers[1:] = [
+            AffineMap(2 * own.weight, own.bias + 1.5 * own.weight.sum(1)) for own in layers[1:]
+        ]
+        return [*(AffineMap(own.weight / 2, own.bias / 2 - 1) for own in layers[:-1]), layers[-1]]
 
 
-def _folded(
-    layers: Sequence[AffineMap], way: Callable[[ChannelMap], ChannelMap]
-) -> list[AffineMap]:
-    """With the lines on either side of each ramp's tanh taken into the layers, or out again."""
-    folded = list(layers)
-    for at, size in enumerate(layer.outputs for layer in layers[:-1]):
-        before, after = (
-            way(ChannelMap(np.arange(size), np.full(size, scale), np.full(size, offset), size))
-            for scale, offset in (BEFORE, AFTER)
-        )
-        folded[at : at + 2] = fused([folded[at], before]), fused([after, folded[at + 1]])
-    return folded
+def _orthogonal(step: torch.Tensor) -> torch.Tensor:
+    """A step of norm 1, with all its singular values brought near 1 by Newton-Schulz.
+
+    This is Muon (Jordan et al., 2024), which fits more closely than Adam in the same time.
+    Torch's own needs 2.9, and always takes bfloat16.
+    """
+    if step.ndim == 1:
+        return step
+    if len(step) > step.shape[1]:
+        return _orthogonal(step.T).T
+    for _ in range(4):
+        gram = step @ step.T
+        step = step.addmm(gram.addmm(gram, gram, beta=-4.775, alpha=2.0315), step, beta=3.4445)
+    return step

@@ -19,6 +19,8 @@ from tail_dist.transport import dtw_matrix
 
 FAILURE_STEPS, EPISODES = 100, 4
 STAND_INS, STRENGTHS = 15, np.linspace(*GAP, 5).tolist()
+KICKED = 0.02
+"""The share of actions that get noise. On all, it would keep a runner from its full speed."""
 
 
 @dataclass
@@ -44,7 +46,10 @@ class Faulty:
     memory: int
     """The steps that the faults look back over."""
     sensor_noise: np.ndarray | float = 0.0
-    action_noise: np.ndarray | float = 0.0
+    kicks: np.ndarray | float = 0.0
+    """The deviation of the noise that a few actions get."""
+    gaps: Sequence[Physics] = ()
+    """The physics of each step, in place of the hypothesis's."""
 
     def act(
         self, observations: np.ndarray, state: Any = None, rng: np.random.Generator | None = None
@@ -61,12 +66,13 @@ class Faulty:
         seen = record.running.observation(record.shown[-1])
         chosen, record.policy_state = self.policy.act(seen, record.policy_state)
         if not spec.is_discrete:
-            chosen = spec.clip(
-                chosen + self.action_noise * _noise(-observations, spec.size, self.structure)
-            )
+            noise = _noise(-observations, 1 + spec.size, self.structure)
+            is_kicked = noise[:, :1] > np.sqrt(2) * np.cos(np.pi * KICKED)
+            chosen = spec.clip(chosen + is_kicked * self.kicks * noise[:, 1:])
         record.chosen.append(chosen)
         record.sent.append(record.running.action(chosen))
-        felt = self.hypothesis.drive(Script(np.array(record.sent[-self.memory :])))
+        acting = self.hypothesis.plus(self.gaps[len(record.sent) - 1 : len(record.sent)])
+        felt = acting.drive(Script(np.array(record.sent[-self.memory :])))
         if felt.feedback is None:
             return spec.clip(felt.actions[-1]), record
         return spec.clip(felt.actions[-1] + observations @ felt.feedback.T), record

@@ -1,13 +1,18 @@
 """An estimator's regression, on a function that is known."""
 
 import numpy as np
+import pytest
+import torch
 
 from tail_dist.methods.identify import regression
 from tail_dist.methods.identify.regression import Regression
 
 
-def test_the_line_is_exact_and_each_training_goes_on_from_the_last(monkeypatch):
-    monkeypatch.setattr(regression, "UPDATES", 40)
+@pytest.mark.parametrize("cpu", [{}, {"avx512_bf16": True}])
+def test_the_line_is_exact_and_each_training_goes_on_from_the_last(monkeypatch, cpu):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: cpu, raising=False)
+    monkeypatch.setattr(regression, "UPDATES", (60, 60))
+    monkeypatch.setattr(regression, "BATCH", 256)
     inputs = np.random.default_rng(0).normal([0, 5, -3], [1, 10, 0.1], (3000, 3))
     speed, contact = inputs[:, 1] / 10 - 2, np.abs(inputs[:, 0])
     misses = np.c_[speed, contact]
@@ -20,6 +25,6 @@ def test_the_line_is_exact_and_each_training_goes_on_from_the_last(monkeypatch):
     fitted.train([inputs], [misses], "cpu")
     trained = errors()
     assert trained[0] < 1e-2 and trained[1] < 0.1
-    monkeypatch.setattr(regression, "LEARNING_RATE", 1e-9)
+    fitted.network.rate = 1e-9
     fitted.train([inputs], [misses], "cpu")
     np.testing.assert_allclose(errors(), trained, atol=1e-5)

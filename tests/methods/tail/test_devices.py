@@ -11,7 +11,7 @@ import tail_dist
 from tail_dist.cluster.threads import best_device
 from tail_dist.episodes import ActionSpec
 from tail_dist.maps import AffineMap
-from tail_dist.methods.identify.regression import train_network
+from tail_dist.methods.identify.regression import Network
 from tail_dist.methods.settings import AdversarialSettings, TailSettings
 from tail_dist.methods.tail import run_tail
 from tail_dist.methods.tail.critics import Batch, Discriminator, TransportCritic
@@ -129,7 +129,9 @@ def test_a_gpu_learns_a_camera(method):
 def test_a_gpu_trains_an_estimators_network():
     inputs = np.random.default_rng(0).normal(size=(5000, 4))
     outputs = np.c_[inputs[:, 0] * inputs[:, 1], np.abs(inputs[:, 2])]
-    *hidden, last = train_network(inputs, outputs, "cuda")
+    network = Network(4, 2, "cuda")
+    network.train(inputs, outputs)
+    *hidden, last = network.tanh_layers()
     for layer in hidden:
         inputs = np.tanh(layer(inputs))
     assert np.abs(last(inputs) - outputs).mean() < 0.05
