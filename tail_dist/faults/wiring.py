@@ -24,7 +24,9 @@ from tail_dist.maps import ChannelMap, UndoMap
 from tail_dist.maps.explain import Change, explain, familiar
 from tail_dist.maps.findings import Findings
 
-REPLAYS, ROUNDS, RIDGE = 48, 12, 0.2
+REPLAYS, ROUNDS, RIDGE = 48, 12, 0.05
+DRIFT = 8
+"""The steps in which a reality gap takes a log as far from a replay as another reset does."""
 LEAST_OFFSET, ROUGH = 0.5, 0.3
 """In deviations. A line with a larger error than `ROUGH` is undetermined."""
 SUSPECT = 0.7
@@ -53,10 +55,11 @@ class Wiring(Fault):
         replays = inner.show(clues.replays([inner], len(clues.actions), REPLAYS)[0])
         for may_move in (True, False)[: 1 + is_alike]:
             fitted = cls(structure, *map(as_tuple, _fit(clues, replays, may_move)))
-            yield inner + fitted._snapped(clues, inner)
+            snapped, fed = fitted._snapped(clues, inner), np.flatnonzero(fitted.scale)
             # Where most channels have a factor, one near 1 is chance, and must not be rounded.
-            sizes = np.abs(fitted.scale)[np.flatnonzero(fitted.scale)]
-            if 2 * np.sum(np.abs(np.log(sizes)) > 0.2) > len(sizes):
+            if 2 * np.equal(snapped.scale, fitted.scale)[fed].sum() <= len(fed):
+                yield inner + snapped
+            if 2 * np.sum(np.abs(np.log(np.abs(fitted.scale)[fed])) > 0.2) > len(fed):
                 yield inner + fitted
 
     def show(self, observations: np.ndarray) -> np.ndarray:
@@ -227,11 +230,13 @@ def _blended(replays: np.ndarray, read: np.ndarray, floor: np.ndarray) -> tuple[
     """The mix of each episode's replays that is nearest to what was read, and its variance.
 
     Small differences between resets add up linearly, so a mix stands for a reset of its own.
+    A reality gap moves the log further with each step, so the early steps count most.
     """
     mean, variance = replays.mean(axis=1), replays.var(axis=1) + floor
     spread, misses = replays - mean[:, None], read - mean
     is_read, misses = np.isfinite(misses), np.nan_to_num(misses)
-    weights = is_read / (variance + misses**2 / 9)
+    drift = (1 + np.arange(len(mean))[:, None, None] / DRIFT) ** 2
+    weights = is_read / (variance + misses**2 / 9) / drift
     gram = np.einsum("tkec,tlec->ekl", spread * weights[:, None], spread, optimize=True)
     pull = np.einsum("tkec,tec->ek", spread, weights * misses)
     count = replays.shape[1]
@@ -239,7 +244,7 @@ def _blended(replays: np.ndarray, read: np.ndarray, floor: np.ndarray) -> tuple[
     nearest = mean + np.einsum("tkec,ek->tec", spread, mix)
     left = (is_read * np.nan_to_num(read - nearest) ** 2 / variance).clip(max=4)
     share = left.sum(axis=-1, keepdims=True) / is_read.sum(axis=-1, keepdims=True).clip(1)
-    return nearest, (share + 0.05) * variance + floor
+    return nearest, drift * ((share + 0.05) * variance + floor)
 
 
 def _is_usual(clues: Clues) -> np.ndarray:

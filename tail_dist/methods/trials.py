@@ -92,7 +92,7 @@ class Trials:
 
     def run(self, proposal: Proposal) -> Trial:
         if proposal.is_brief:
-            return self.drive(proposal, min(self.budget // 4, TRIAL_STEPS))
+            return self.drive(proposal, proposal.steps or min(self.budget // 4, TRIAL_STEPS))
         steps = proposal.steps or max(self.judge.episode_steps, TRIAL_STEPS)
         return self.drive(proposal, steps, whole=True)
 

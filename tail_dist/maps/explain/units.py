@@ -18,7 +18,9 @@ def unit_changes(links: Sequence[Link], labels: Labels, has_statistics: bool) ->
     changed = [link for link in links if not _is_plain(link)]
     groups = _groups(changed)
     if has_statistics and 2 * len(groups) > len(changed) > max(2, 0.7 * len(links)):
-        normalisation = _normalisation(changed, labels)
+        # A deviation that happens to be near 1 belongs to the statistics too.
+        fitted = [link for link in links if (link.factor, link.offset) != (1, 0)]
+        normalisation = _normalisation(fitted, labels)
         if normalisation is not None:
             return [normalisation]
     return [_describe(group, labels) for group in groups]

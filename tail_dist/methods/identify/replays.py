@@ -77,8 +77,11 @@ class Replays:
     def _with_motors(self, script: Script, draw: int) -> Script:
         if not draw or self.structure.actions.is_discrete:
             return script
-        spread = np.random.default_rng(draw).standard_normal(self.structure.actions.size)
-        return Script((1 + MOTOR_SPREAD * spread) * script.actions, script.feedback)
+        spec, sent = self.structure.actions, script.actions
+        change = MOTOR_SPREAD * np.random.default_rng(draw).standard_normal(spec.size) * sent
+        # At a bound a motor could only be weaker, and the replays' mean would be so too.
+        room = np.minimum(spec.high - sent, sent - spec.low).clip(0)
+        return Script(sent + change.clip(-room, room), script.feedback)
 
 
 def until_fall(shown: np.ndarray, states: np.ndarray) -> np.ndarray:

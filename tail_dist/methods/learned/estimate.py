@@ -7,15 +7,18 @@ import numpy as np
 
 from tail_dist.episodes import ActionSpec, Episode
 from tail_dist.maps import ActionMap, AffineMap, ChannelMap, NeuralMap, Transform
+from tail_dist.methods.learned.candidate import Candidate
 from tail_dist.methods.learned.neural import fit_network, may_be_bent
-from tail_dist.methods.learned.objective import Candidate, Objective, misfit
+from tail_dist.methods.learned.objective import Objective, misfit
 from tail_dist.methods.learned.paired import Pairs
-from tail_dist.methods.learned.search import FIT_STEPS, NEAR, refit, search
+from tail_dist.methods.learned.search import refit, search
+from tail_dist.methods.learned.selection import NEAR, select
 from tail_dist.methods.learned.uncertainty import Uncertainty, out_of_reach, uncertainty
 from tail_dist.methods.learned.whitening import moving, regression, standardising
 from tail_dist.methods.source.knowledge import Source
 from tail_dist.methods.source.transitions import Transitions
 
+FIT_STEPS = 3000
 BENT = 0.6
 """A misfit above which a network is worth a try."""
 MOST_REPEATS = 6
@@ -72,11 +75,12 @@ class Estimator:
         if not (len(model.smooth) and moving(steps.observations).any()):
             pairs = Pairs(source, episodes)
             return Estimate(regression(pairs.shown, pairs.states))
-        objective = Objective(model, steps.thinned(FIT_STEPS))
+        objective = Objective(model, steps.in_stretches(FIT_STEPS), stretches=True)
         fields = [self._leads] if self._leads else []
         fields += [search(source, episodes, self.rng)] if afresh or not fields else []
         fits = (refit(source, objective, each) for each in fields)
-        self._leads, chosen = min(fits, key=lambda fit: objective(fit[1]))
+        self._leads = min(fits, key=lambda leads: min(map(objective, leads)))
+        chosen = select(source, objective, self._leads)
         actions, left = _action_map(chosen.order, source.actions), objective.misfit(chosen)
         if may_bend and self._networks_left and left > BENT and may_be_bent(objective, chosen):
             self._bend(steps, chosen)
@@ -119,13 +123,13 @@ def _misfit(objective: Objective, candidate: Candidate, network: NeuralMap) -> f
 
 def _without_repeats(steps: Transitions) -> Transitions:
     """Thin out long stays in one spot, which repeat one error of the model many times over."""
-    steps = steps.thinned(10 * FIT_STEPS)
+    steps = steps.in_stretches(10 * FIT_STEPS)
     place = standardising(steps.observations)(steps.before)
     cells = np.hstack([place / 0.2, steps.actions / 0.5]).round()
     cell = np.unique(cells, axis=0, return_inverse=True)[1].ravel()
-    return steps.take(
-        np.random.default_rng(0).random(len(steps)) < MOST_REPEATS / np.bincount(cell)[cell]
-    )
+    luck = np.random.default_rng(0).random(steps.stretch.max() + 1)[steps.stretch]
+    leads = np.bincount(steps.stretch, MOST_REPEATS / np.bincount(cell)[cell] - luck)
+    return steps.take(leads[steps.stretch] > 0)
 
 
 def _action_map(order: np.ndarray, spec: ActionSpec) -> ActionMap | None:

@@ -9,6 +9,7 @@ from tail_dist.episodes import Episode
 from tail_dist.maps import AffineMap, UndoMap
 from tail_dist.methods.learned.estimate import Estimate, Estimator
 from tail_dist.methods.learned.review import TIGHT, is_unexplained, prediction_errors, review_of
+from tail_dist.methods.learned.whitening import moving
 from tail_dist.methods.trials import TRIAL_STEPS, Proposal, Trials
 from tail_dist.methods.verify.assessment import Assessment, Review
 from tail_dist.methods.verify.verdict import PARTLY, Judge
@@ -56,12 +57,12 @@ class MapFinder:
         return review_of(self.judge, tried, fresh, drift)
 
     def propose(self, trials: Trials, last: Assessment | None) -> Proposal | None:
+        steps = min(trials.budget // 8, TRIAL_STEPS)
         if self._estimate is None or last is None:
             self._estimate = self._identify(trials)
             # Brief, since a first map is seldom the last. It has only to reach the policy's states.
-            # A channel that probes never moved may move only as an episode ends.
-            is_brief = not self._awaits_events(self._estimate)
-            return Proposal(self._undo(self._estimate), is_brief, steps=trials.budget // 10)
+            is_brief = not self._awaits_events(self._estimate, trials.left)
+            return Proposal(self._undo(self._estimate), is_brief, steps=steps)
         self._gaps.append(last.gap)
         gaps, is_settled = self._gaps, self._settled[-1]
         if last.is_good:
@@ -72,7 +73,7 @@ class MapFinder:
             is_over = is_stuck or (len(gaps) > 2 and all(self._settled[-2:]))
         if is_over or is_settled:
             return None if is_over else Proposal(last.undo)
-        return Proposal(self._undo(self._estimate), steps=min(trials.budget // 8, TRIAL_STEPS))
+        return Proposal(self._undo(self._estimate), steps=steps)
 
     def from_log(self, log: Sequence[Episode]) -> tuple[UndoMap, Review]:
         """Fit to the first three quarters of each episode, and review by what the rest changes."""
@@ -102,8 +103,11 @@ class MapFinder:
             estimate = self.estimator(trials.episodes, afresh=True)
         return estimate
 
-    def _awaits_events(self, estimate: Estimate) -> bool:
-        return bool(np.isin(estimate.undetermined, estimate.unfed).any())
+    def _awaits_events(self, estimate: Estimate, steps: int) -> bool:
+        """Whether a channel that has not yet moved does so in most episodes of so many steps."""
+        awaited = np.intersect1d(estimate.undetermined, estimate.unfed)
+        moves = [moving(each.observations[: steps + 1, awaited]) for each in self.source.reference]
+        return bool((np.mean(moves, axis=0) > 0.5).any())
 
     def _undo(self, estimate: Estimate) -> UndoMap:
         return self.source.undo_map(estimate.transform, estimate.actions)

@@ -7,7 +7,8 @@ from functools import partial
 import numpy as np
 from scipy.optimize import linear_sum_assignment, quadratic_assignment
 
-from tail_dist.methods.learned.objective import PRICE, Candidate, Objective
+from tail_dist.methods.learned.candidate import PRICE, Candidate
+from tail_dist.methods.learned.objective import Objective
 from tail_dist.methods.learned.solver import solve
 from tail_dist.methods.learned.whitening import correlations, moving
 
@@ -85,8 +86,7 @@ def twins_in_order(objective: Objective, usual: np.ndarray, wiring: Candidate) -
     correlation depends on no scale or offset, so it is matched whole with the `usual` states'."""
     seen, weight = objective.steps.observations, wiring.affine.weight
     outputs = wiring.affine(seen)
-    rows = np.flatnonzero((np.abs(correlations(outputs, outputs)) > TWINS).sum(axis=1) > 2)
-    if len(rows) < 3:
+    if len(rows := _twins(outputs)) < 3:
         return []
     ours, theirs = (
         _information(correlations(each[:, rows], each[:, rows])) for each in (usual, outputs)
@@ -101,6 +101,21 @@ def twins_in_order(objective: Objective, usual: np.ndarray, wiring: Candidate) -
     )
     channels = [np.abs(weight[list(order)]).argmax(axis=1) for order in list(orders)[:3]]
     return [_like(seen, wiring, rows, each, outputs[:, rows]) for each in channels]
+
+
+def twins_mirrored(objective: Objective, dense: Candidate) -> list[Candidate]:
+    """With the differences between near copies negated. That fits nearly as well, and no smooth
+    change of a mix leads from the one to the other."""
+    seen = objective.steps.observations
+    if len(rows := _twins(outputs := dense.affine(seen))) < 3:
+        return []
+    shared = np.linalg.eigh(np.cov(outputs[:, rows].T))[1][:, -1]
+    weight = (2 * np.outer(shared, shared) - np.eye(len(rows))) @ dense.affine.weight[rows]
+    return [dense.with_rows(rows, weight, (outputs[:, rows] - seen @ weight.T).mean(axis=0))]
+
+
+def _twins(outputs: np.ndarray) -> np.ndarray:
+    return np.flatnonzero((np.abs(correlations(outputs, outputs)) > TWINS).sum(axis=1) > 2)
 
 
 def _information(correlation: np.ndarray) -> np.ndarray:

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from tail_dist.maps import AffineMap, NeuralMap, Transform
-from tail_dist.methods.learned.objective import Candidate, Objective
+from tail_dist.methods.learned.candidate import Candidate
+from tail_dist.methods.learned.objective import Objective
 from tail_dist.methods.learned.whitening import moving
 from tail_dist.methods.source.training import descend
 from tail_dist.methods.tail.trainable import Scaling, TrainableMap, trainable, with_network
@@ -33,7 +34,7 @@ def fit_network(
         slopes = (module(after[rows, None] + nudges) - outputs[:, None]) / nudges.diag()[:, None]
         states = [model.states(each) for each in (module(before[rows]), outputs, module(firsts))]
         volume = torch.linalg.slogdet(slopes)[1].mean()
-        return objective.data_loss(states[0], actions[rows], states[1], states[2], volume=volume)
+        return objective.data_loss((states[0], actions[rows], *states[1:]), volume=volume)
 
     outputs = Scaling(model.mean.numpy(), model.deviation.numpy())
     return trained(start, steps.observations, outputs, loss)

@@ -1,63 +1,33 @@
 """The objective of a learned map: the negative log posterior of s = W y + b, given target steps.
 
-    loss = w Σ_steps [−log p(s' | s, G a) − ½ log det(W C Wᵀ)] − Σ_episodes log p(s_0) − log prior
+    loss = Σ_spans w Σ [−log p(error) − ½ log det(W C Wᵀ)] − w Σ_episodes log p(s_0) − log prior
 
-p is the source's model, widened by the most likely extra noise. C is the covariance of the
-target's changes, so the determinant is the map's Jacobian where W is square, and still defined
-where it is not. G reorders and scales the actions. w = STEPS / (STEPS + steps), as the model's
-errors repeat, and episodes are weighted likewise. Every step counts, whoever chose its action.
+An error is that of the source's model, summed over a span: one step, or a stretch of them. p is the
+model's density, widened by the most likely extra noise. C is the covariance of the target's
+changes, so the determinant is the map's Jacobian where W is square, and still defined where it is
+not. w = MOST / (MOST + terms in the sum), as the model's errors repeat. Every step counts, whoever
+chose its action.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tail_dist.maps import AffineMap
+from tail_dist.methods.learned.candidate import Candidate
+from tail_dist.methods.learned.noise import Noise, extra_variance, inverse_root
 from tail_dist.methods.learned.whitening import standardising, whitening
-from tail_dist.methods.source.dynamics import DEGREES_OF_FREEDOM, PRECISION, Dynamics, student_loss
+from tail_dist.methods.source.dynamics import PRECISION, Dynamics, student_loss
 from tail_dist.methods.source.transitions import Transitions
 
-STEPS = 300
+MOST = 300
 """No number of steps counts for more than this many independent ones."""
-PRICE = 3.0
-"""Nats for each fitted number, and for each channel or action that is moved or negated."""
-MIXING = 5
-"""A map that mixes channels can hide the model's own error, so each counts as this many."""
+SAMPLE_STEPS = 400
 GAIN_DEVIATION = 0.02
 STILL = 0.02
 """The share of a state's own variation under which its exact changes count for no volume."""
-
-
-@dataclass(frozen=True, eq=False)
-class Candidate:
-    affine: AffineMap
-    free: np.ndarray
-    """(outputs, inputs) which weights are fitted. A row with none keeps its bias too."""
-    order: np.ndarray
-    """(actions, actions) a signed permutation from the target's actions to the source's."""
-    gains: np.ndarray | float = 1.0
-    """How strongly each action works. They soak up other masses, and are no part of the map."""
-
-    def with_rows(self, rows: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> "Candidate":
-        """With these rows set anew, and their weights free where they are not 0."""
-        affine, free = (
-            AffineMap(self.affine.weight.copy(), self.affine.bias.copy()),
-            self.free.copy(),
-        )
-        affine.weight[rows], affine.bias[rows] = weight, bias
-        free[rows] = True if self.free.all() else weight != 0
-        return replace(self, affine=affine, free=free)
-
-    @property
-    def price(self) -> float:
-        moves = int(np.sum(self.affine.weight.diagonal() <= 0))
-        if self.free.sum(axis=1).max() > 1:
-            moves = MIXING * len(self.free)
-        numbers = self.free.sum() + self.free.any(axis=1).sum()
-        return PRICE * float(numbers + moves + np.sum(self.order.diagonal() <= 0))
 
 
 class Point(NamedTuple):
@@ -68,38 +38,21 @@ class Point(NamedTuple):
     gains: Tensor
 
 
-class Noise(NamedTuple):
-    """What the target's errors have beyond the model's own.
-
-    The target may be noisier than the source, and a wrong map looks like noise. So this shrinks as
-    a fit improves, which anneals the fit with no schedule.
-    """
-
-    variance: Tensor
-    """(smooth,)"""
-    whitening: Tensor
-    """(smooth, smooth) takes out the correlation that it gives the standardised errors."""
-    still: Tensor
-    """(smooth,) the floor of the Jacobian. Errors far under their scale would not hold a stretch
-    back, so it is higher where the model is exact."""
-
-    @classmethod
-    def of(cls, model: Dynamics, error: Tensor, scale: Tensor) -> "Noise":
-        variance = extra_variance(error, scale)
-        total = scale.detach().square() + variance
-        robust = error.detach() * student_weights(error.detach().square(), total).sqrt()
-        robust = (variance / total).sqrt() * robust / robust.norm(dim=0).clamp(min=1e-9)
-        correlation = (robust.T @ robust).fill_diagonal_(1.001)
-        at_floor = ((PRECISION * model.decorrelate.diagonal()) ** 2 / total).mean(dim=0)
-        whiten = _inverse_root(correlation)
-        return cls(variance, whiten, PRECISION + STILL * at_floor * model.freedom)
+class Span(NamedTuple):
+    sums: Callable[[Tensor], Tensor]
+    """(steps, ...) -> (spans, ...)"""
+    worth: float
+    """How many independent ones they count as."""
 
 
 class Objective:
-    def __init__(self, model: Dynamics, steps: Transitions) -> None:
+    def __init__(self, model: Dynamics, steps: Transitions, stretches: bool = False) -> None:
+        """Sensor noise cancels in the sum of successive errors, and a wrong offset adds up. So
+        `stretches` hold a map's numbers far better. Single steps are enough to search by."""
         self.model, self.steps, self.smooth = model, steps, model.smooth.numpy()
-        self.weight = STEPS / (STEPS + len(steps))
-        self.first_weight = STEPS / (STEPS + len(steps.firsts))
+        self.spans = [Span(lambda values: values, _worth(len(steps)))]
+        self.spans += [_summing(steps.stretch)] if stretches else []
+        self.first_weight = _worth(len(steps.firsts)) / len(steps.firsts)
         self.standard, self.white = standardising(steps.observations), whitening(steps.observations)
         self.seen = [
             torch.tensor(self.standard(each)) for each in (steps.before, steps.after, steps.firsts)
@@ -110,6 +63,10 @@ class Objective:
     def __call__(self, candidate: Candidate) -> float:
         loss = self.loss(candidate, self.point(candidate)).nan_to_num(torch.inf, torch.inf)
         return float(loss) + candidate.price
+
+    def sample(self) -> "Objective":
+        """A quick one, of a few single steps."""
+        return Objective(self.model, self.steps.thinned(SAMPLE_STEPS))
 
     def point(self, candidate: Candidate) -> Point:
         model, affine = self.model, candidate.affine
@@ -126,48 +83,57 @@ class Objective:
         actions = torch.tensor(self.steps.actions @ candidate.order.T) * point.gains
         return before, actions.float(), after, firsts
 
-    def loss(self, candidate: Candidate, point: Point, noise: Noise | None = None) -> Tensor:
-        """All that depends on the numbers. `noise` is by default the most likely."""
-        # A row's weights are alike in size, so none is huge on a direction that hardly moved.
-        others = torch.tensor(candidate.free[self.smooth].sum(axis=1) - 1).clamp(min=0)
-        prior = others.double() @ point.weight.square().sum(dim=1).log1p() / 2
-        prior = prior + ((point.gains - 1) / GAIN_DEVIATION).square().sum() / 2
-        return self.data_loss(*self.mapped(candidate, point), noise) + prior
+    def loss(self, candidate: Candidate, point: Point, noises: Sequence[Noise] = ()) -> Tensor:
+        """All that depends on the numbers. Each span's noise is by default the most likely."""
+        prior = ((point.gains - 1) / GAIN_DEVIATION).square().sum() / 2
+        if mixed := candidate.mixed_weights:
+            prior = prior + mixed * self.unevenness(point).log1p()
+        return self.data_loss(self.mapped(candidate, point), noises) + prior
+
+    def unevenness(self, point: Point) -> Tensor:
+        """0 for a turn, and more as a mix stretches some directions more than others.
+
+        As a prior, it sizes the directions that hardly moved like the rest. Under the logarithm,
+        it lets go of a map that the steps show to be uneven.
+        """
+        weight = self.model.deviation[self.smooth, None] * point.weight
+        gram = weight @ weight.T
+        return -torch.logdet(gram / gram.diagonal().mean() + 1e-6 * torch.eye(len(gram))) / 2
 
     def data_loss(
-        self,
-        before: Tensor,
-        actions: Tensor,
-        after: Tensor,
-        firsts: Tensor,
-        noise: Noise | None = None,
-        volume: Tensor | None = None,
+        self, mapped: Sequence[Tensor], noises: Sequence[Noise] = (), volume: Tensor | None = None
     ) -> Tensor:
         """Of any map's states. One that bends gives the mean log determinant of its Jacobian."""
-        error, scale = self.model(before, actions, after)
-        noise = noise or Noise.of(self.model, error, scale)
+        before, actions, after, firsts = mapped
+        errors = self.errors(before, actions, after)
+        noises = noises or [Noise.of(*each) for each in errors]
         if volume is None:
             changes = (after - before)[self.is_plain].double()
-            volume = (
-                torch.logdet(changes.T @ changes / len(changes) + noise.still.square().diag()) / 2
-            )
-        scale = (scale.square() + noise.variance).sqrt()
-        of_steps = student_loss((error / scale) @ noise.whitening.T) + scale.log()
-        of_steps = (of_steps.double().mean(dim=0) - noise.whitening.diagonal().log()).sum()
-        starts = (firsts - self.model.first_mean) @ self.first_whitening(noise).T
+            floor = self._floor(noises[0]).square().diag()
+            volume = torch.logdet(changes.T @ changes / len(changes) + floor) / 2
+        starts = (firsts - self.model.first_mean) @ self.first_whitening(noises[0]).T
         spread = (starts.var(dim=0, correction=0) + 0.1).log() / 2
-        of_firsts = self.first_weight * (student_loss(starts) - spread).sum()
-        return self.weight * len(self.steps) * (of_steps - volume) + of_firsts
+        loss = self.first_weight * (student_loss(starts) - spread).sum()
+        for span, noise, each in zip(self.spans, noises, errors, strict=True):
+            loss = loss + span.worth * (noise.loss(*each) - volume)
+        return loss
+
+    def errors(self, before: Tensor, actions: Tensor, after: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """For each span, the errors and the variance of the source's own."""
+        error, scale = self.model(before, actions, after)
+        return [(span.sums(error), span.sums(scale.square())) for span in self.spans]
 
     def first_whitening(self, noise: Noise) -> Tensor:
         """(smooth, smooth) for the scatter of the source's resets, and the extra noise."""
-        extra = torch.linalg.inv(self.model.decorrelate.double()) * noise.variance.sqrt()
-        covariance = (
-            self.model.first_covariance
-            + extra @ extra.T
-            + (3 * PRECISION) ** 2 * torch.eye(len(extra))
-        )
-        return _inverse_root(covariance).float()
+        extra = torch.linalg.inv(self.model.decorrelate.double()) * noise.extra.sqrt()
+        least = (3 * PRECISION) ** 2 * torch.eye(len(extra))
+        return inverse_root(self.model.first_covariance + extra @ extra.T + least).float()
+
+    def _floor(self, noise: Noise) -> Tensor:
+        """(smooth,) of the Jacobian. Errors far under their scale would not hold a blow-up back,
+        so it is higher where the model is exact."""
+        exactness = (PRECISION * self.model.decorrelate.diagonal()) ** 2 * noise.precision
+        return PRECISION + STILL * exactness * self.model.freedom
 
     def persistence(self, candidate: Candidate) -> Tensor:
         """(smooth,) how far an error's sign foretells the next one's, as noise never does."""
@@ -178,31 +144,23 @@ class Objective:
         return misfit(self.model, *self.mapped(candidate, self.point(candidate))[:3])
 
 
-def extra_variance(error: Tensor, scale: Tensor) -> Tensor:
-    """(smooth,) the most likely, by fixed-point iteration."""
-    squares, variance = error.detach().square(), scale.detach().square()
-    noise = squares.median(dim=0).values
-    for _ in range(4):
-        total = variance + noise
-        robust, precision = squares * student_weights(squares, total) * total, total**-2
-        noise = (((robust - variance) * precision).sum(0) / precision.sum(0)).clamp(min=noise / 10)
-    return noise
-
-
-def student_weights(squares: Tensor, variance: Tensor | float) -> Tensor:
-    """The weights with which least squares has the gradient of Student's t."""
-    return (DEGREES_OF_FREEDOM + 1) / (DEGREES_OF_FREEDOM * variance + squares)
-
-
 def misfit(model: Dynamics, before: Tensor, actions: Tensor, after: Tensor) -> float:
     """How much larger the errors are than the source's own, as a mean log ratio. 0 is a match."""
     error, scale = model(before, actions, after)
-    return float((extra_variance(error, scale) / scale.square()).log1p().mean() / 2)
+    return float((extra_variance(error, scale.square()) / scale.square()).log1p().mean() / 2)
 
 
-def _inverse_root(covariance: Tensor) -> Tensor:
-    root = torch.linalg.cholesky_ex(covariance)[0]
-    return torch.linalg.solve_triangular(root, torch.eye(len(root)).to(root), upper=False)
+def _worth(count: int) -> float:
+    return MOST * count / (MOST + count)
+
+
+def _summing(labels: np.ndarray) -> Span:
+    names, index = map(torch.tensor, np.unique(labels, return_inverse=True))
+
+    def sums(values: Tensor) -> Tensor:
+        return values.new_zeros(len(names), *values.shape[1:]).index_add(0, index, values)
+
+    return Span(sums, _worth(len(names)))
 
 
 def _without_jumps(changes: Tensor) -> np.ndarray:

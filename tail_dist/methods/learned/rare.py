@@ -10,13 +10,15 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from tail_dist.maps import AffineMap
-from tail_dist.methods.learned.objective import Candidate, Objective
+from tail_dist.methods.learned.candidate import Candidate
+from tail_dist.methods.learned.objective import Objective
 from tail_dist.methods.learned.whitening import correlations, moving, regression, whitening
 
 BLUR = 0.06
 """The most noise about a resting value, as a share of a flag's jump or of a deviation."""
 LEAST_CORRELATION = 0.2
-ROUNDS, STARTS, RIDGE = 12, 64, 1e-4
+ROUNDS, STARTS = 12, 64
+RIDGES = np.geomspace(0.3, 1e-3, ROUNDS)
 
 
 def with_rare_rows(objective: Objective, candidate: Candidate) -> Candidate:
@@ -112,13 +114,12 @@ def _switches(objective: Objective, expected: np.ndarray) -> AffineMap:
         largest = np.argsort(-np.sum(changes.T * directions, axis=0))[:STARTS]
         starts.append(white @ directions[:, largest])
     raised = _raised(np.hstack(starts))
-    # With no ridge, a direction that only one step took would let it keep a wrong label.
-    shares = 1 / (
-        1 + RIDGE * np.sum((objective.standard.colour @ objective.white.basis) ** 2, axis=0)
-    )
-    for _ in range(ROUNDS):
-        signals = white * shares @ (white.T @ raised) / len(white)
-        raised = _raised(signals)
+    faintness = np.sum((objective.standard.colour @ objective.white.basis) ** 2, axis=0)
+    # With no ridge, a faint direction that a few steps took would let them keep a wrong label.
+    for ridge in RIDGES:
+        signals = white / (1 + ridge * faintness) @ (white.T @ raised) / len(white)
+        centres = (np.sum(signals * each, 0) / each.sum(0).clip(1) for each in (raised, 1 - raised))
+        raised = (signals > sum(centres) / 2).astype(float)
     sharp = np.flatnonzero(_blur(signals, raised) < BLUR)
     distinct = np.unique(raised[:, sharp] != raised[:1, sharp], axis=1, return_index=True)[1]
     return regression(seen, raised[:, sharp[distinct]])

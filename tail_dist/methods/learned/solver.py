@@ -1,5 +1,6 @@
 """Fitting a candidate's numbers: L-BFGS, preconditioned by the Gauss-Newton Hessian."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 from itertools import combinations_with_replacement
@@ -11,14 +12,9 @@ from scipy.optimize import minimize
 from torch import Tensor
 from torch.nn import functional
 
-from tail_dist.methods.learned.objective import (
-    GAIN_DEVIATION,
-    Candidate,
-    Noise,
-    Objective,
-    Point,
-    student_weights,
-)
+from tail_dist.methods.learned.candidate import Candidate
+from tail_dist.methods.learned.noise import Noise, inverse_root, student_weights
+from tail_dist.methods.learned.objective import GAIN_DEVIATION, Objective, Point
 
 EVALUATIONS = 6
 """Of the loss, before the noise and the Hessian are renewed."""
@@ -26,6 +22,8 @@ TOLERANCE = 0.005
 """The fall in the loss, in nats for each free weight, under which a fit has converged."""
 NUDGE = 0.02
 """In deviations: the secant that stands for the model's slope."""
+AT_ONCE = 256
+"""Steps, to bound the memory."""
 
 
 class Solution(NamedTuple):
@@ -37,39 +35,33 @@ class Solution(NamedTuple):
 def solve(objective: Objective, start: Candidate, rounds: int, gains: bool = False) -> Solution:
     """Alternate between the extra noise and the free weights, and with `gains` those too."""
     best, loss = start, objective(start)
-    for _ in range(rounds if start.free[objective.smooth].any() else 0):
+    if not (gains or start.free[objective.smooth].any()):
+        return Solution(best, loss, True)
+    for _ in range(rounds):
         moved = Quadratic(objective, best, gains).descend()
         last, now = loss, objective(moved)
         if now < last:
             best, loss = moved, now
         if not now < last - TOLERANCE * start.free.sum():
             return Solution(best, loss, bool(np.isfinite(now)))
-    return Solution(best, loss, not start.free[objective.smooth].any())
+    return Solution(best, loss, False)
 
 
 class Quadratic:
     """The loss near a candidate, in the unknowns of `states += table @ [coordinates, 1]`."""
 
     def __init__(self, objective: Objective, candidate: Candidate, gains: bool = False) -> None:
-        self.objective, self.candidate, self.point = (
-            objective,
-            candidate,
-            objective.point(candidate),
-        )
-        free = candidate.free[objective.smooth]
+        self.objective, self.candidate = objective, candidate
+        self.point, free = objective.point(candidate), candidate.free[objective.smooth]
         self.coordinates = objective.white if free.all() else objective.standard
         self.basis = torch.tensor(objective.standard.colour @ self.coordinates.basis)
-        free = free[:, : self.basis.shape[1]]
-        self.rows, self.columns = (
-            torch.tensor(np.column_stack([free, free.any(axis=1)])).nonzero().T
-        )
+        unknowns = np.column_stack([free[:, : self.basis.shape[1]], free.any(axis=1)])
+        self.rows, self.columns = torch.tensor(unknowns).nonzero().T
         self.gains = len(candidate.order) * gains
-        before, actions, after, firsts = objective.mapped(candidate, self.point)
-        error, scale = objective.model(before, actions, after)
-        self.noise = Noise.of(objective.model, error, scale)
-        whiten = self.noise.whitening / (scale.square() + self.noise.variance).sqrt()[:, None]
-        weights = objective.weight * student_weights((whiten @ error[..., None]).square(), 1)
-        self.hessian = self._hessian(before, actions, weights.sqrt() * whiten, firsts)
+        mapped = objective.mapped(candidate, self.point)
+        errors = objective.errors(*mapped[:3])
+        self.noises = [Noise.of(*each) for each in errors]
+        self.hessian = self._hessian(mapped, errors)
 
     def at(self, step: Tensor) -> Point:
         table = step.new_zeros(len(self.point.centre), self.basis.shape[1] + 1)
@@ -82,32 +74,26 @@ class Quadratic:
         """The exact loss, at the candidate's extra noise, and its gradient."""
         with torch.enable_grad():
             step = step.clone().requires_grad_()
-            loss = self.objective.loss(self.candidate, self.at(step), self.noise)
+            loss = self.objective.loss(self.candidate, self.at(step), self.noises)
             return loss.item(), torch.autograd.grad(loss, step)[0]
 
     def descend(self) -> Candidate:
-        root = torch.linalg.cholesky_ex(self.hessian)[0]
+        root = inverse_root(self.hessian)
         start, slope = self.evaluate(root.new_zeros(len(root)))
         # L-BFGS begins with a step of length 1, which these units make Newton's.
-        length = torch.linalg.solve_triangular(root, slope[:, None], upper=False).norm() + 1e-9
-        root = root / length
-
-        def step(units: np.ndarray) -> Tensor:
-            return torch.linalg.solve_triangular(root.T, torch.tensor(units[:, None]), upper=True)[
-                :, 0
-            ]
+        root = root * ((root @ slope).norm() + 1e-9)
 
         def function(units: np.ndarray) -> tuple[float, np.ndarray]:
-            loss, gradient = self.evaluate(step(units)) if units.any() else (start, slope)
-            return loss - start, torch.linalg.solve_triangular(
-                root, gradient[:, None], upper=False
-            )[:, 0].numpy()
+            loss, gradient = (
+                self.evaluate(torch.tensor(units) @ root) if units.any() else (start, slope)
+            )
+            return loss - start, (root @ gradient).numpy()
 
         options = {"maxfun": EVALUATIONS, "maxls": EVALUATIONS, "ftol": 0.03}
         found = minimize(
             function, np.zeros(len(root)), jac=True, method="L-BFGS-B", options=options
         )
-        return self._candidate(self.at(step(found.x)))
+        return self._candidate(self.at(torch.tensor(found.x) @ root))
 
     def _candidate(self, point: Point) -> Candidate:
         objective, affine = self.objective, self.candidate.affine
@@ -121,37 +107,50 @@ class Quadratic:
         )
         return replace(moved, free=self.candidate.free, gains=point.gains.numpy())
 
-    def _hessian(self, before: Tensor, actions: Tensor, roots: Tensor, firsts: Tensor) -> Tensor:
-        """Σ JᵀJ of the weighted errors, with J = by_level ⊗ level + by_change ⊗ change."""
-        objective, model, size = self.objective, self.objective.model, before.shape[1]
+    def _hessian(self, mapped: Sequence[Tensor], errors: list[tuple[Tensor, Tensor]]) -> Tensor:
+        """Σ JᵀJ of the weighted errors, with J = by_level ⊗ level + by_change ⊗ change.
+
+        A stretch is taken as one long step from its mean level.
+        """
+        objective, model, size = self.objective, self.objective.model, len(self.point.centre)
+        before, actions, _, firsts = mapped
         level, after, first = (
             functional.pad(each @ self.basis, (0, 1), value=1).float() for each in objective.seen
         )
-        nudges = NUDGE * functional.pad(
-            torch.eye(size + actions.shape[1])[: size + self.gains], (0, 0, 1, 0)
-        )
-        whiten = objective.first_whitening(self.noise)
+        whiten = objective.first_whitening(self.noises[0])
         weights = student_weights(((firsts - model.first_mean) @ whiten.T).square(), 1)
         own = self._gram([((objective.first_weight * weights).sqrt()[..., None] * whiten, first)])
         of_gains = torch.eye(self.gains) / GAIN_DEVIATION**2
-        for part in torch.arange(len(before)).split(256):
-            states, sent = (
-                before[part, None] + nudges[:, :size],
-                actions[part, None] + nudges[:, size:],
-            )
-            errors = model(states, sent, states)[0]
-            slopes = roots[part] @ (errors[:, 1:] - errors[:, :1]).mT / NUDGE
-            by_gain = (slopes[..., size:] * actions[part, None, : self.gains]).flatten(0, 1)
-            of_gains += by_gain.T @ by_gain
-            by_level, by_change = slopes[..., :size], roots[part] @ model.decorrelate
-            own += self._gram([(by_level, level[part]), (by_change, (after - level)[part])])
-        rows, columns = self.rows, self.columns
-        others = torch.tensor(self.candidate.free[objective.smooth].sum(axis=1))
-        ridge = (others / (1 + self.point.weight.square().sum(dim=1)))[rows, None]
-        sizes = torch.block_diag(self.basis.T @ self.basis, torch.ones(1, 1))
-        own = own + ridge * sizes[columns][:, columns] * (rows[:, None] == rows)
-        whole = torch.block_diag(own, of_gains.double())
+        slopes = torch.cat([*map(self._slopes, before.split(AT_ONCE), actions.split(AT_ONCE))])
+        slopes[..., size:] *= actions[:, None, : self.gains]
+        for span, noise, each in zip(objective.spans, self.noises, errors, strict=True):
+            roots = (span.worth / len(each[0])) ** 0.5 * noise.roots(*each)
+            by_level, by_gain = (roots @ span.sums(slopes)).tensor_split([size], dim=-1)
+            levels, changes = span.sums(level), span.sums(after - level)
+            terms = (by_level, levels / levels[:, -1:]), (roots @ model.decorrelate, changes)
+            for part in torch.arange(len(roots)).split(AT_ONCE):
+                own += self._gram([(a[part], u[part]) for a, u in terms])
+            of_gains += by_gain.flatten(0, 1).T @ by_gain.flatten(0, 1)
+        whole = torch.block_diag(own + self._of_prior(), of_gains.double())
         return whole + torch.diag(1e-5 * whole.diagonal() + 1)
+
+    def _slopes(self, before: Tensor, actions: Tensor) -> Tensor:
+        """(steps, smooth, smooth + gains) of the errors, as both states or an action move."""
+        size = before.shape[1]
+        axes = torch.eye(size + actions.shape[1])[: size + self.gains]
+        nudges = NUDGE * functional.pad(axes, (0, 0, 1, 0))
+        states, sent = before[:, None] + nudges[:, :size], actions[:, None] + nudges[:, size:]
+        errors = self.objective.model(states, sent, states)[0]
+        return (errors[:, 1:] - errors[:, :1]).mT / NUDGE
+
+    def _of_prior(self) -> Tensor:
+        objective, point = self.objective, self.point
+        units = objective.model.deviation[objective.smooth].square()
+        units = units / (units * point.weight.square().sum(dim=1)).mean()
+        ridge = 2 * self.candidate.mixed_weights / (1 + objective.unevenness(point))
+        ridge = (ridge * units).nan_to_num()[self.rows, None]
+        sizes = torch.block_diag(self.basis.T @ self.basis, torch.zeros(1, 1))
+        return ridge * sizes[self.columns][:, self.columns] * (self.rows[:, None] == self.rows)
 
     def _gram(self, terms: list[tuple[Tensor, Tensor]]) -> Tensor:
         """Σ_t JᵀJ over the free unknowns, where J is the sum of the terms' Kronecker products."""

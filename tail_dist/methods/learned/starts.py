@@ -14,7 +14,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from tail_dist.episodes import ActionSpec, Episode
-from tail_dist.methods.learned.objective import Candidate
+from tail_dist.methods.learned.candidate import Candidate
 from tail_dist.methods.learned.whitening import moving, standardising, whitening
 
 RESTARTS = 40

@@ -6,8 +6,9 @@ import numpy as np
 import torch
 
 from tail_dist.maps import AffineMap
+from tail_dist.methods.learned.candidate import Candidate
 from tail_dist.methods.learned.moves import channel_moves
-from tail_dist.methods.learned.objective import Candidate, Objective
+from tail_dist.methods.learned.objective import Objective
 from tail_dist.methods.learned.solver import Quadratic
 from tail_dist.methods.learned.whitening import regression, whitening
 from tail_dist.methods.source.knowledge import Source
@@ -72,13 +73,10 @@ def uncertainty(source: Source, objective: Objective, candidate: Candidate) -> U
     """The standard errors, the directions that never moved, and the rivals of a channel map."""
     errors, seen = standard_errors(source, objective, candidate), objective.steps.observations
     value = np.hypot(errors.value, out_of_reach(source, candidate.affine, seen))
-    sample, outputs = (
-        Objective(objective.model, objective.steps.thinned(400)),
-        candidate.affine(seen),
-    )
+    sample, outputs = objective.sample(), candidate.affine(seen)
     weight, rivals = candidate.affine.weight, []
     is_touched = (weight != np.eye(*weight.shape)).any(axis=1)
-    bar = sample(candidate) - candidate.price + DOUBT * sample.weight * len(sample.steps)
+    bar = sample(candidate) - candidate.price + DOUBT * sample.spans[0].worth
     for move in channel_moves(sample, candidate) if np.count_nonzero(weight, 1).max() < 2 else ():
         moved = (rival := move(candidate)).affine(seen)
         # A channel that is left as it was needs no proof, and a duplicate is as good as it.

@@ -7,6 +7,8 @@ import numpy as np
 
 from tail_dist.episodes import ActionSpec, Episode
 
+STRETCH = 12
+
 
 @dataclass(frozen=True, eq=False)
 class Transitions:
@@ -18,6 +20,8 @@ class Transitions:
     """(steps, channels)"""
     firsts: np.ndarray
     """(episodes, channels): the first observations."""
+    stretch: np.ndarray
+    """(steps,) a number that up to `STRETCH` successive steps of an episode share."""
 
     @classmethod
     def of(cls, episodes: Sequence[Episode], actions: ActionSpec) -> "Transitions":
@@ -26,6 +30,7 @@ class Transitions:
             actions.encode(np.concatenate([episode.actions for episode in episodes])),
             np.concatenate([episode.observations[1:] for episode in episodes]),
             np.stack([episode.observations[0] for episode in episodes]),
+            np.concatenate([np.arange(each.steps) % STRETCH == 0 for each in episodes]).cumsum(),
         )
 
     def __len__(self) -> int:
@@ -37,7 +42,14 @@ class Transitions:
         return np.concatenate([self.firsts, self.after])
 
     def take(self, rows: np.ndarray) -> "Transitions":
-        return Transitions(self.before[rows], self.actions[rows], self.after[rows], self.firsts)
+        parts = self.before[rows], self.actions[rows], self.after[rows]
+        return Transitions(*parts, self.firsts, self.stretch[rows])
+
+    def in_stretches(self, steps: int) -> "Transitions":
+        """Like `thinned`, but it keeps or drops each stretch whole."""
+        turn = np.random.default_rng(0).permutation(self.stretch.max() + 1)[self.stretch]
+        kept = self.take(np.sort(turn.argsort(kind="stable")[:steps]))
+        return replace(kept, firsts=self.thinned(steps).firsts)
 
     def thinned(self, steps: int) -> "Transitions":
         """At most `steps` rows. Drawn at random, as a stride could lock on to a gait."""

@@ -19,10 +19,7 @@ def distance(yardstick: Yardstick, episodes: Sequence[Episode], is_tight: bool) 
     measured = yardstick.distance(episodes)
     span = max(yardstick.random - measured.usual, measured.usual, 0.1)
     gap = max(0.0, (measured.value - measured.usual) / span)
-    bound = (
-        measured.bound(0.999 if is_tight else 0.95)
-        + (1 + is_tight) * TOLERATED_GAP * span
-    )
+    bound = measured.bound(0.999 if is_tight else 0.95) + (1 + is_tight) * TOLERATED_GAP * span
     reason = (
         "The policy does not behave as in the source: its episodes are "
         f"{gap:.0%} of the way to those of random actions."

@@ -7,8 +7,9 @@ import pytest
 from tail_dist.envs.distortions import truth
 from tail_dist.errors import InputError
 from tail_dist.maps import AffineMap
-from tail_dist.methods.learned.moves import twins_in_order
-from tail_dist.methods.learned.objective import Candidate, Objective
+from tail_dist.methods.learned.candidate import Candidate
+from tail_dist.methods.learned.moves import twins_in_order, twins_mirrored
+from tail_dist.methods.learned.objective import Objective
 from tail_dist.methods.learned.solver import solve
 from tail_dist.methods.problem import Problem
 from tail_dist.methods.run import run_method
@@ -54,6 +55,16 @@ def test_a_fan_of_range_finders_is_put_back_in_order(seed):
     orders = twins_in_order(objective, known.after, shuffled)
     found = min((solve(objective, each, 3).candidate for each in orders), key=objective)
     assert np.array_equal(np.sign(found.affine.weight), np.eye(11))
+
+
+def test_a_mix_that_negates_the_differences_between_range_finders_is_mirrored_back():
+    steps, weight = random_steps(0), np.eye(11)
+    objective = Objective(train(steps, 0, "cpu"), steps)
+    weight[4:, 4:] = 2 / 7 - np.eye(7)
+    wrong = Candidate(AffineMap(weight, np.zeros(11)), np.ones((11, 11), bool), np.eye(2))
+    (mirrored,) = twins_mirrored(objective, wrong)
+    before, after = (np.std(each.affine(steps.after) - steps.after) for each in (wrong, mirrored))
+    assert after < before / 5
 
 
 def test_nothing_leaks_into_a_mixed_channel_while_it_rests():

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 import torch
 
+from tail_dist.episodes import Episode
 from tail_dist.maps import AffineMap
-from tail_dist.methods.learned.objective import Candidate, Objective
+from tail_dist.methods.learned.candidate import Candidate
+from tail_dist.methods.learned.objective import Objective
 from tail_dist.methods.learned.solver import Quadratic, solve
 from tail_dist.methods.learned.uncertainty import standard_errors
 from tail_dist.methods.problem import Problem
@@ -37,15 +39,15 @@ def source():
     return Source(Problem(runner.policies, *domains, 60), SourceSettings(**QUICK["source"]))
 
 
-def probed(source, seed):
+def probed(source, seed, stretches=False):
     trials = Trials(Judge(source), None, np.random.default_rng(seed))
     trials.probe(400)
-    return Objective(source.dynamics, Transitions.of(trials.episodes, source.actions))
+    return Objective(source.dynamics, Transitions.of(trials.episodes, source.actions), stretches)
 
 
 @pytest.mark.parametrize("free", [WIRING, DENSE])
 def test_the_gradient_is_that_of_the_loss(source, free):
-    near = Quadratic(probed(source, 0), scaled(1.2, 0.05, free), gains=True)
+    near = Quadratic(probed(source, 0, stretches=True), scaled(1.2, 0.05, free), gains=True)
     gradient = near.evaluate(torch.zeros(len(near.hessian), dtype=torch.float64))[1]
     nudges = 3e-4 * torch.eye(len(gradient), dtype=torch.float64)
     slopes = [(near.evaluate(each)[0] - near.evaluate(-each)[0]) / 6e-4 for each in nudges]
@@ -93,3 +95,36 @@ def test_standard_errors_match_the_scatter_over_repeats(source):
         claimed.append(standard_errors(source, objective, found).scale)
     ratios = np.sqrt(np.mean((np.array(scales) - 1) ** 2, axis=0)) / np.mean(claimed, axis=0)
     assert ratios.min() > 0.3 and ratios.max() < 2.5
+
+
+def test_stretches_hold_the_speeds_better_behind_noise(source):
+    def error(seed, stretches):
+        objective = probed(source, seed, stretches)
+        found = solve(objective, scaled(1.1, 0.1, DENSE), 20).candidate.affine
+        return np.mean((found(objective.steps.after) - objective.steps.after)[:, 2:] ** 2)
+
+    single, summed = (np.mean([error(seed, each) for seed in range(6)]) for each in (False, True))
+    assert summed < 0.7 * single
+
+
+def test_a_stretch_is_unbroken_and_within_one_episode():
+    counts = [np.arange(start, start + 31.0)[:, None] for start in (0, 100, 200)]
+    steps = Transitions.of(
+        [Episode(each, np.zeros((30, 2))) for each in counts], Runner(Arm, Role.SOURCE).actions
+    )
+    kept = steps.in_stretches(50)
+    is_joined = np.diff(kept.stretch) == 0
+    assert len(kept) == 50 and is_joined.sum() > 40
+    assert np.array_equal(kept.after[:-1][is_joined], kept.before[1:][is_joined])
+
+
+def test_a_turn_is_even_and_a_stretch_is_not(source):
+    objective = probed(source, 0)
+    turn = np.linalg.qr(np.random.default_rng(0).normal(size=(4, 4)))[0]
+
+    def unevenness(sizes):
+        mix = objective.standard.affine(turn * sizes, np.zeros(4))
+        return float(objective.unevenness(objective.point(Candidate(mix, DENSE, np.eye(2)))))
+
+    assert unevenness(7) == pytest.approx(0, abs=1e-4)
+    assert unevenness([1, 1, 1, 3]) == pytest.approx(2 * np.log(3) - np.log(3), abs=1e-4)
