@@ -158,7 +158,7 @@ class Fault:
 
     @property
     def foresight(self) -> int:
-        """How many steps ahead an estimator must look, in its witnesses."""
+        """How many steps ahead an estimator must look."""
         return 0
 
     @property

@@ -15,6 +15,7 @@ from tail_dist.faults.fault import (
     suspect_actions,
 )
 from tail_dist.faults.late_sensors import MOST_STEPS, LateSensors, delay_price
+from tail_dist.maps import AffineMap, Operation, Recall
 from tail_dist.maps.explain import Change
 from tail_dist.rollout.requests import Script
 
@@ -49,6 +50,14 @@ class LateActions(Fault):
             return Script(earlier(script.actions, self.steps, script.actions[0]))
         late = earlier(script.actions, self.steps, 0)
         return Script(np.where(self._is_late, late, script.actions))
+
+    def levelling(self) -> list[Operation]:
+        """Makes the punctual actions as late, so that one moment lies ahead for the whole body."""
+        size = self.structure.actions.size
+        picks = np.eye(size * (1 + self.steps))[
+            np.arange(size) + size * self.steps * ~self._is_late
+        ]
+        return [Recall(self.steps), AffineMap(picks, np.zeros(size))] if self.actions else []
 
     @property
     def witnesses(self) -> np.ndarray:

@@ -92,7 +92,11 @@ class UndoMap:
             return self.transform(episode.observations)
         running = (self if inverts else replace(self, action_map=None)).start()
         undone = [running.observation(episode.observations[0])]
-        for sent, shown in zip(episode.actions, episode.observations[1:], strict=True):
+        actions = episode.actions
+        if inverts and not self.action_space.is_discrete:
+            rows = np.arange(episode.steps)[:, None] + self._waits
+            actions = np.take_along_axis(actions, rows.clip(max=episode.steps - 1), axis=0)
+        for sent, shown in zip(actions, episode.observations[1:], strict=True):
             running.action(self._chosen(sent, running) if inverts else sent)
             undone.append(running.observation(shown))
         return np.stack(undone)
@@ -169,11 +173,11 @@ class UndoMap:
         return np.dtype(self.source.fields[0].dtype)
 
     def _chosen(self, sent: np.ndarray, running: RunningMap) -> np.ndarray:
-        """The action that `running` would now send as `sent`."""
+        """The action that `running` would send as `sent`, each part after its wait."""
         assert running.memory is not None
         assert self._action_inverse is not None
         if not self.action_space.is_discrete:
-            sent = sent - self._unclipped(0 * sent, running.memory.copy())
+            sent = sent - self._answer(0 * sent, running.memory.copy())
         return self._action_inverse(sent)
 
     @cached_property
@@ -184,12 +188,24 @@ class UndoMap:
             sent = self.start().action(space.start + np.arange(space.size))
             return ActionMap(sent, start=space.start).inverse()
         size = space.size
-        sent = self._unclipped(np.eye(size + 1, size), np.zeros((size + 1, self.program.size)))
+        sent = self._answer(np.eye(size + 1, size), np.zeros((size + 1, self.program.size)))
         gain = (sent[:-1] - sent[-1]).T
         if np.linalg.matrix_rank(gain) < size:
             return None
         return AffineMap(np.linalg.inv(gain), np.zeros(size))
 
-    def _unclipped(self, chosen: np.ndarray, memory: np.ndarray) -> np.ndarray:
+    @cached_property
+    def _waits(self) -> np.ndarray:
+        """(actions,) the steps until a choice first shows in each Box action that is sent."""
+        size, chain = self.action_space.size, operations_of(self.action_map)
+        most = sum(each.steps for each in chain if isinstance(each, Recall))
+        sent = self._impulse(np.eye(size + 1, size), np.zeros((size + 1, self.program.size)), most)
+        return (sent[:, :-1] != sent[:, -1:]).any(axis=1).argmax(axis=0)
+
+    def _answer(self, chosen: np.ndarray, memory: np.ndarray) -> np.ndarray:
+        return np.choose(self._waits, self._impulse(chosen, memory, self._waits.max()))
+
+    def _impulse(self, chosen: np.ndarray, memory: np.ndarray, later: int) -> np.ndarray:
+        """(1 + later, ...) what is sent without clips, if zeros are chosen after this."""
         steps = [step for step in self.program.acting if not isinstance(step, Clip)]
-        return run(steps, chosen, memory)
+        return np.array([run(steps, each, memory) for each in [chosen, *[0 * chosen] * later]])

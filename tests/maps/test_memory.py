@@ -100,10 +100,21 @@ def test_a_log_of_what_was_sent_gives_what_the_policy_saw(name):
     np.testing.assert_allclose(undo.mapped(Episode(SHOWN, sent[:-1])), undone, atol=1e-5)
 
 
+@pytest.mark.parametrize("waits", [(1, 1, 1), (2, 0, 2), (0, 1, 2)])
+def test_a_log_of_actions_that_were_held_back_tells_all_but_the_last_choices(waits):
+    picks = AffineMap(np.eye(9)[np.arange(3) + 3 * np.array(waits)], np.zeros(3))
+    wiring = ActionMap(np.array([1, 2, 0]), np.array([2.0, -1, 1]), np.array([0, 0.5, 0]))
+    changes = AffineMap(np.hstack([np.eye(3), -np.eye(3)]), np.zeros(3))
+    acting = Chain([Recall(2), picks, Recall(1), changes, wiring])
+    undo = UndoMap(Recall(0, 1), vector(9), vector(6), acting)
+    undone, sent = follow(undo, SHOWN, CHOSEN)
+    np.testing.assert_allclose(undo.mapped(Episode(SHOWN, sent[:-1]))[:-2], undone[:-2], atol=1e-9)
+
+
 def test_a_log_behind_an_action_map_with_no_inverse_is_refused():
-    delay = Chain([Recall(1), ChannelMap(np.arange(3, 6), np.ones(3), np.zeros(3), 6)])
+    twice = ChannelMap(np.array([0, 1, 1]), np.ones(3), np.zeros(3), 3)
     with pytest.raises(InputError, match="no inverse"):
-        UndoMap(Recall(0, 1), vector(9), vector(6), delay).mapped(Episode(SHOWN, CHOSEN[:-1]))
+        UndoMap(Recall(0, 1), vector(9), vector(6), twice).mapped(Episode(SHOWN, CHOSEN[:-1]))
 
 
 def test_calls_that_could_share_state_are_errors():

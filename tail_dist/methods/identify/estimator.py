@@ -10,8 +10,9 @@ import numpy as np
 
 from tail_dist.episodes import Episode
 from tail_dist.faults import Hypothesis
+from tail_dist.faults.late_actions import LateActions
 from tail_dist.faults.physics import Physics
-from tail_dist.maps import Chain, Recall, Transform, UndoMap
+from tail_dist.maps import Chain, Recall, Transform, UndoMap, fused, operations_of
 from tail_dist.methods.identify.objective import Objective
 from tail_dist.methods.identify.regression import Regression
 from tail_dist.methods.identify.rehearsal import Faulty
@@ -27,7 +28,9 @@ SHAKEN, STEADY = 1.2, 0.1
 """The size of the kicks to the actions, in their deviations."""
 LEAST_MISFIT, GAPS, MOST_DOUBT = 0.15, 10, 0.25
 """Past that misfit, an episode has so many gaps in turn, whose width is the misfit up to that."""
-LOUDER, HEAD_START, CLOSE_ENOUGH = 1.3, 0.015, 0.01
+LOUDER, HEAD_START = 1.3, 0.015
+CLOSE, CLOSE_TO_SOUND = 0.03, 0.01
+"""A rehearsal is good enough at this gap, or within that of a sound driver's."""
 
 
 def with_estimator(
@@ -45,7 +48,7 @@ def with_estimator(
     scores = {inverse: rehearsed(inverse).mean()}
     # A sound driver shows what the estimator will see once it works, and how well it can do.
     undo, sound = None, rehearsed(None)
-    goal = np.where(sound < 1, sound, 0).mean() + CLOSE_ENOUGH  # Its falls excuse none.
+    goal = max(CLOSE, (sound * (sound < 1)).mean() + CLOSE_TO_SOUND)  # Its falls excuse none.
     for round_ in range(ROUNDS):
         # A line that rehearses well may still fall under the parts of a gap that none imitates.
         if min(scores.values()) < goal and not (round_ == 1 and trainer.doubt):
@@ -129,8 +132,10 @@ class _Trainer:
         return self._behind(self.regression.as_map())
 
     def _behind(self, *estimator: Transform) -> UndoMap:
+        acting = [step for own in self.hypothesis.of_kind(LateActions) for step in own.levelling()]
+        acting += operations_of(self.inverse.action_map)
         chain = Chain([self.inverse.transform, self.recall, *estimator])
-        return replace(self.inverse, transform=chain)
+        return self.source.undo_map(chain, fused(acting) if acting else None)
 
     def _keep(
         self, episodes: Sequence[Episode], true: np.ndarray, shown: np.ndarray, chosen: np.ndarray
@@ -140,9 +145,8 @@ class _Trainer:
             rows.append(running.observation(observation))
             running.action(action)
         inputs, wanted = np.array(rows), true.copy()
-        for fault in (fault for fault in self.hypothesis if fault.foresight):
-            at = self.structure.stacked(fault.witnesses)
-            wanted[..., at] = np.roll(wanted[..., at], -fault.foresight, axis=0)
+        sensed = self.structure.stacked(self.structure.sensed)
+        wanted[..., sensed] = np.roll(wanted[..., sensed], -self.ahead, axis=0)
         # The last steps before a fall are beyond saving, and their errors would drown the rest.
         ends = [each.steps - self.ahead - LOST_STEPS * each.terminated for each in episodes]
         is_kept = np.arange(len(true))[:, None] <= ends
