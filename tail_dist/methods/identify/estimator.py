@@ -15,7 +15,7 @@ from tail_dist.faults.physics import Physics
 from tail_dist.maps import Chain, Recall, Transform, UndoMap, fused, operations_of
 from tail_dist.methods.identify.objective import Objective
 from tail_dist.methods.identify.regression import Regression
-from tail_dist.methods.identify.rehearsal import Faulty
+from tail_dist.methods.identify.rehearsal import Faulty, idle_start
 from tail_dist.methods.source.knowledge import Source
 from tail_dist.methods.verify.verdict import Judge
 
@@ -90,6 +90,7 @@ class _Trainer:
         source, structure, episodes = self.source, self.structure, list[Episode]()
         # Whole episodes, since a policy that gathers speed meets new states late.
         steps = min(EPISODE_STEPS, source.problem.horizon)
+        idle = idle_start(self.hypothesis) if undo is None else []
         for _ in range(MOST_BATCHES):
             if sum(each.steps for each in episodes) >= np.clip(READINGS / structure.size, *STEPS):
                 break
@@ -105,7 +106,7 @@ class _Trainer:
                 memory=24,
                 sensor_noise=self.noise,
                 kicks=kicks * structure.action_deviation,
-                gaps=[gaps[step * GAPS // steps] for step in range(steps)],
+                gaps=idle + [gaps[step * GAPS // steps] for step in range(len(idle), steps)],
             )
             episodes += (batch := faulty.run(source, LANES, steps, self.rng))
             if undo is self.inverse:  # An estimator that works will never see such steps.

@@ -49,7 +49,7 @@ class Faulty:
     kicks: np.ndarray | float = 0.0
     """The deviation of the noise that a few actions get."""
     gaps: Sequence[Physics] = ()
-    """The physics of each step, in place of the hypothesis's."""
+    """The physics of the first steps, one each, in place of the hypothesis's."""
 
     def act(
         self, observations: np.ndarray, state: Any = None, rng: np.random.Generator | None = None
@@ -99,6 +99,11 @@ def _noise(observations: np.ndarray, width: int, structure: Structure) -> np.nda
     return np.sqrt(2) * np.sin(1e4 * phases * np.sqrt(2 + np.arange(width)))
 
 
+def idle_start(hypothesis: Hypothesis) -> list[Physics]:
+    """No force until late actions arrive. No map mends that, and it can change a whole gait."""
+    return [Physics(fault.structure, 0) for fault in hypothesis for _ in range(fault.foresight)]
+
+
 def failure_distance(source: Source, hypothesis: Hypothesis, run: Episode) -> float:
     """From the bare policy's run in the target to the nearest in the source with these faults.
 
@@ -127,8 +132,9 @@ def stand_ins(source: Source, objective: Objective) -> list[Episode]:
     if structure.joints.are_servos and objective.mean_misfit(found) > TIGHT:
         gaps = [gaps[0] + Physics(structure, each, MOST_LAG / 4) for each in STRENGTHS]
     noise, bare, seen = objective.sensor_noise(found), source.undo_map(source.identity), []
+    policy = source.problem.policies[0]
     for gap in gaps:
-        faulty = Faulty(source.problem.policies[0], structure, gap, bare, 2, noise)
+        faulty = Faulty(policy, structure, gap, bare, 2, noise, gaps=idle_start(found))
         episodes = faulty.run(source, STAND_INS // len(gaps), source.problem.horizon, rng)
         # An episode echoes what the motors got, and lacks the noise.
         shown = np.array(faulty.retraced(episodes).shown).swapaxes(0, 1)
