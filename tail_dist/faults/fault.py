@@ -5,7 +5,7 @@ are episodes.
 """
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property, reduce
 from typing import ClassVar, NamedTuple, Protocol, Self, TypeVar
@@ -89,14 +89,20 @@ class Clues(Protocol):
     def losses(self, hypotheses: Sequence["Hypothesis"], steps: int) -> np.ndarray:
         """(hypotheses, target channels) a quick negative log-likelihood of the first steps."""
 
+    def step_loss(self, hypothesis: "Hypothesis") -> float:
+        """The loss of each step from the log's step before, under a linear model of the source.
+
+        It is smooth in the actions, as no replay is, but holds only near the source's motion.
+        """
+
     def replays(
         self,
         hypotheses: Sequence["Hypothesis"],
-        steps: int,
-        count: int,
+        draws: range,
+        steps: int | None = None,
         episodes: int | None = None,
     ) -> list[np.ndarray]:
-        """For each, (steps + 1, count, episodes, channels) the source's own readings."""
+        """For each, (steps + 1, draws, episodes, channels) the source's own readings."""
 
 
 @dataclass(frozen=True)
@@ -278,7 +284,10 @@ class Hypothesis:
         return [fault for fault in self if isinstance(fault, kind)]
 
     def inside(self, stage: Stage) -> "Hypothesis":
-        return replace(self, faults=tuple(fault for fault in self if fault.stage < stage))
+        return Hypothesis(tuple(fault for fault in self if fault.stage < stage))
+
+    def outside(self, stage: Stage) -> "Hypothesis":
+        return Hypothesis(tuple(fault for fault in self if fault.stage > stage))
 
     @property
     def named(self) -> list[Fault]:
@@ -308,6 +317,13 @@ class Hypothesis:
     @property
     def price(self) -> float:
         return sum(fault.price for fault in self)
+
+    def witnesses(self, fault: Fault) -> np.ndarray:
+        """(target channels,) where one of its faults shows directly, wherever those have gone."""
+        marks = np.zeros((2, 1, fault.structure.size))
+        marks[0, :, fault.structure.stacked(fault.witnesses)] = 1
+        outer = self.outside(Stage.FILTER)
+        return (outer.show(marks[0]) != outer.show(marks[1]))[0] | (fault in outer)
 
     def show(self, observations: np.ndarray) -> np.ndarray:
         for fault in self.faults:

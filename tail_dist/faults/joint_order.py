@@ -23,8 +23,8 @@ from tail_dist.faults.order_search import Order, likely_orders
 from tail_dist.maps import ActionMap, ChannelMap
 from tail_dist.maps.explain import Change
 
-MOST_ORDERS, CLOSE = 8, 15.0
-"""Of the model's orders, so many are replayed, if they are within so many nats of its best."""
+CLOSE = 15.0
+"""A usual order is replayed if its pose fits within so many nats of the likeliest order's."""
 WHERE = {
     "both": "in the positions, speeds and actions alike",
     "sensors": "in the readings, but not in the actions",
@@ -54,20 +54,19 @@ class JointOrder(Linear):
             fault = cls(structure, order)
             return others + fault if fault.price < np.inf else others
 
-        near = present if clues.is_explained else None
-        priors = _pose_priors(clues, others)
-        losses = likely_orders(clues, hypothesis_of, priors, near)
-        best = sorted(losses, key=losses.__getitem__)
-        likely = [order for order in best[:MOST_ORDERS] if losses[order] < losses[best[0]] + CLOSE]
-        likely += best[: 2 * count] * bool(found)
-        slots = np.arange(count)
-        limit = priors[slots, best[0]].sum() + CLOSE
+        priors, slots = _pose_priors(clues, others), np.arange(count)
+        likely = [present]
+        # Any order that leaves the steps explained is a usual one, or a few exchanges.
+        if found or not clues.is_explained:
+            likely = likely_orders(
+                clues, hypothesis_of, priors, present if clues.is_explained else None
+            )
+        limit = priors[slots, likely[0]].sum() + CLOSE
         usual = [order for order in usual_orders(count) if priors[slots, order].sum() < limit]
-        yield from map(hypothesis_of, [*usual, *likely])
+        swaps = [_swapped(present, *pair) for pair in combinations(worst_joints(clues), 2)]
+        yield from map(hypothesis_of, [*usual, *likely, *swaps])
         sides: tuple[Side, ...] = ("sensors", "motors")
-        pairs = combinations(worst_joints(clues), 2)
-        orders = [present, best[0], *(_swapped(present, *pair) for pair in pairs)]
-        for order, side in product(orders, sides):
+        for order, side in product([present, likely[0], *swaps], sides):
             yield clues.hypothesis + cls(structure, order, side)
 
     def sensors(self) -> ChannelMap | None:

@@ -149,7 +149,7 @@ class JointZero(Linear):
 def first_zeros(clues: Clues, hypothesis: Hypothesis) -> np.ndarray:
     """(joints,) the zeros that the first readings show, beyond those of the hypothesis."""
     structure = clues.structure
-    outer = Hypothesis(tuple(fault for fault in hypothesis if fault.stage > Stage.ZERO))
+    outer = hypothesis.outside(Stage.ZERO)
     errors = clues.start_errors(hypothesis)
     return (outer.read(errors) - outer.read(0 * errors))[structure.joints.positions]
 

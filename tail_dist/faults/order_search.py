@@ -24,6 +24,7 @@ SHAKINGS = (20, 0.5)
 """The random swaps a joint before each fit. With none, a fit would only confirm its own order."""
 HOT, WARM, COLD = 30.0, 8.0, 1.0
 """Temperatures, in nats."""
+CLIMBS, CLIMB_STEPS, NEIGHBOURS, MOST_EXCHANGES, KEPT = 4, 16, 64, 6, 12
 BLUR = 0.03
 """The noise, in deviations, that keeps the model from leaning on an exact relation."""
 
@@ -33,8 +34,8 @@ def likely_orders(
     hypothesis_of: Callable[[Order], Hypothesis],
     priors: np.ndarray,
     near: Order | None,
-) -> dict[Order, float]:
-    """Orders and their losses. `priors[slot, joint]` is the price of each pair.
+) -> list[Order]:
+    """The best first. `priors[slot, joint]` is the price of each pair.
 
     The first model is fitted `near` an order, or else all over. Each later one is fitted where the
     last one's orders lead, and so is better there.
@@ -50,9 +51,16 @@ def likely_orders(
         costs = _Costs.fitted(clues, hypothesis_of, drawn, priors, rng)
         orders = costs.anneal(orders, WARM if near else HOT, COLD, 5 * count, rng)
         orders = orders[np.argsort(costs(orders))[np.arange(CHAINS) // 2]]
-    around = np.tile(near or orders[0], (count**2, 1))
-    rivals = np.concatenate([orders, _swapped(around, rng)[0]])
-    return dict(zip(map(as_tuple, rivals), costs(rivals).tolist(), strict=True))
+    # The model hardly tells like limbs apart, so replays climb on from its best.
+    likely = list(dict.fromkeys(map(as_tuple, orders)))
+    for _ in range(CLIMBS):
+        start = likely[0]
+        tried = list(dict.fromkeys([*likely, *map(as_tuple, costs.neighbours(np.array(start)))]))
+        losses = clues.losses([hypothesis_of(each) for each in tried], CLIMB_STEPS).sum(axis=1)
+        likely = [tried[at] for at in np.argsort(losses)[:KEPT]]
+        if likely[0] == start:
+            break
+    return likely
 
 
 @dataclass(frozen=True)
@@ -77,7 +85,7 @@ class _Costs:
         sent, size = Script(clues.actions[:STEPS, :EPISODES]), structure.size
         tried = [hypothesis_of(as_tuple(order)) for order in orders]
         with_gaps = [with_random_gap(each, structure, rng) for each in tried]
-        states = np.concatenate(clues.replays(with_gaps, STEPS, 1, EPISODES), axis=1)
+        states = np.concatenate(clues.replays(with_gaps, range(1), STEPS, EPISODES), axis=1)
         actions = np.stack([(each - Physics).drive(sent).actions for each in tried], axis=1)
         in_place = hypothesis_of(tuple(range(len(joints)))) - Physics
         logged = in_place.read(clues.logged[: STEPS + 1, :EPISODES])
@@ -120,6 +128,20 @@ class _Costs:
             kept = tried - losses < temperature * rng.exponential(size=len(orders))
             orders[kept], residuals[kept], losses[kept] = new[kept], moved[kept], tried[kept]
         return orders
+
+    def neighbours(self, order: np.ndarray) -> np.ndarray:
+        """The best few with some joints j and j + d exchanged, as when two limbs are mixed up."""
+        count, found = len(order), []
+        for distance in range(1, count):
+            swaps = np.tile(np.arange(count), (count - distance, 1))
+            for joint, swap in enumerate(swaps):
+                swap[[joint, joint + distance]] = joint + distance, joint
+            subsets = order[None]
+            for swap in swaps[np.argsort(self(swaps[:, order]))[:MOST_EXCHANGES]]:
+                subsets = np.concatenate([subsets, swap[subsets]])
+            found.append(subsets[1:])
+        orders = np.concatenate(found)
+        return orders[np.argsort(self(orders))[:NEIGHBOURS]]
 
     def _residuals(self, orders: np.ndarray) -> np.ndarray:
         return self.base + sum(self.shares[slot, joints] for slot, joints in enumerate(orders.T))

@@ -52,7 +52,7 @@ class Wiring(Fault):
         is_alike = clues.logged.shape[-1] == structure.size
         if is_alike and inner == clues.hypothesis and clues.misfit.max() < SUSPECT:
             return
-        replays = inner.show(clues.replays([inner], len(clues.actions), REPLAYS)[0])
+        replays = inner.show(clues.replays([inner], range(REPLAYS))[0])
         for may_move in (True, False)[: 1 + is_alike]:
             fitted = cls(structure, *map(as_tuple, _fit(clues, replays, may_move)))
             snapped, fed = fitted._snapped(clues, inner), np.flatnonzero(fitted.scale)

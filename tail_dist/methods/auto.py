@@ -8,6 +8,7 @@ import numpy as np
 
 from tail_dist.episodes import Episode
 from tail_dist.errors import InputError
+from tail_dist.faults import Hypothesis
 from tail_dist.methods.identify.finder import FaultFinder
 from tail_dist.methods.logs import from_log
 from tail_dist.methods.problem import Outcome
@@ -86,7 +87,9 @@ def _live(trials: Trials) -> Outcome:
     for other in others:
         best = other if judge.is_better(other, best) else best
     if others and best.undo.is_identity and not best.is_good:
-        best = replace(best, reasons=(ABANDONED, *best.reasons))
+        if faults is not None:  # The later steps may have shown a cause that no map mends.
+            best = judge.assess(best.undo, best.trial, faults.review_of(Hypothesis()))
+        best = replace(best, reasons=(ABANDONED,) * (not best.is_good) + tuple(best.reasons))
     return judge.outcome(best, trials.episodes)
 
 

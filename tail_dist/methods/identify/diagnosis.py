@@ -8,7 +8,7 @@ import numpy as np
 
 from tail_dist.faults import Fault, Hypothesis
 from tail_dist.faults.physics import Physics
-from tail_dist.methods.identify.objective import EXPLAINED, Objective
+from tail_dist.methods.identify.objective import Objective
 
 MOST_LEARNED_CHANNELS = 128
 """Past this many, a learned map would take hours."""
@@ -33,7 +33,7 @@ class Diagnosis:
 
     @property
     def is_explained(self) -> bool:
-        return self.misfit < EXPLAINED
+        return self.objective.is_explained
 
     @property
     def is_tight(self) -> bool:
@@ -66,7 +66,7 @@ class Diagnosis:
         if self.is_explained or self.objective.layout.size != self.objective.structure.size:
             return self.is_explained
         mended = self.objective.mean_misfit(Hypothesis()) - self.misfit
-        return self.misfit < min(1.5 * EXPLAINED, 2 * mended)
+        return self.misfit < min(1.5 * self.objective.tolerance, 2 * mended)
 
     @property
     def is_established(self) -> bool:

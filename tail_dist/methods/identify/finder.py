@@ -42,8 +42,11 @@ class FaultFinder:
             self._own_run = fresh
         if fresh or self.diagnosis is None:
             self._diagnose(trials, fresh[-1:])
+        return self.review_of(self.tried[-1])
+
+    def review_of(self, tried: Hypothesis) -> Review:
         assert self.diagnosis is not None
-        return review_of(self.source, self.diagnosis, self.tried[-1], self._own_run[-1:])
+        return review_of(self.source, self.diagnosis, tried, self._own_run[-1:])
 
     def propose(self, trials: Trials, last: Assessment | None) -> Proposal | None:
         has_failed = last is None or not last.is_good

@@ -15,8 +15,6 @@ TOLERANCE = 0.06
 RIDGE = (2 * TOLERANCE) ** 2
 MOST = 0.6
 """A step counts while this share of the stand-ins is up."""
-TRUST = 2.0
-"""A and v hold in full while the log's squared errors are within this factor of the stand-ins'."""
 MEDIAN_SQUARE = 0.455
 """Of a standard normal."""
 
@@ -65,12 +63,7 @@ class Likelihood:
         errors = np.where(is_up, stand_ins - mean[:, None], 0) / deviation
         carry = _carry(errors, is_up, lasting / 2)
         variance = _variance(errors - earlier(errors, 1, 0) @ carry, is_up) + TOLERANCE**2
-
-        # Stand-ins tell nothing of errors that are far larger than their own.
-        ours, theirs = _size((logged - mean) / deviation), _size(errors).sum(axis=1) / count[..., 0]
-        trust = min(1, TRUST / np.exp(np.nanmean(np.log((ours + RIDGE) / (theirs + RIDGE)))))
-        carry = trust * carry + (1 - trust) * lasting
-        return cls(logged, deviation, carry, trust * variance + (1 - trust) * RIDGE, best)
+        return cls(logged, deviation, carry, variance, best)
 
     @property
     def rows(self) -> int:
@@ -96,11 +89,6 @@ class Likelihood:
         variance, widths = self._widened(residuals := self.residuals(replays))
         fit = (DEGREES_OF_FREEDOM + 1) * np.log1p(residuals**2 / (DEGREES_OF_FREEDOM * variance))
         return (fit.sum(axis=(0, 1)) + widths) / 2
-
-    def full_losses(self, replays: np.ndarray) -> np.ndarray:
-        """`losses` with the part that depends on v alone, to compare with another noise model's."""
-        widths = np.log(self.variance * self.deviation**2) * np.isfinite(self.logged)
-        return self.losses(replays) + widths.sum(axis=(0, 1)) / 2
 
     @cached_property
     def _spares(self) -> tuple[np.ndarray, np.ndarray]:
@@ -145,7 +133,3 @@ def _variance(residuals: np.ndarray, is_up: np.ndarray) -> np.ndarray:
     middle = np.take_along_axis(squares, is_up.sum(axis=1, keepdims=True) // 2, axis=1)[:, 0]
     variance = np.nan_to_num(middle / MEDIAN_SQUARE, posinf=0)
     return (variance + uniform_filter1d(variance, 3, axis=0).clip(0)) / 2
-
-
-def _size(errors: np.ndarray) -> np.ndarray:
-    return np.mean(errors.clip(-2, 2) ** 2, axis=-1)

@@ -2,25 +2,23 @@
 
 from collections.abc import Sequence
 from copy import copy
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from tail_dist.episodes import Episode, ObservationLayout
-from tail_dist.faults import Fault, Hypothesis, Stage, Structure
-from tail_dist.faults.fault import ANY_FAULT, WORTH
+from tail_dist.faults import Hypothesis, Stage
+from tail_dist.faults.fault import WORTH, worth
 from tail_dist.methods.identify.likelihood import Likelihood
 from tail_dist.methods.identify.replays import Replays, until_fall
+from tail_dist.methods.source.knowledge import Source
 from tail_dist.methods.source.simulators import Replayer, Simulator
+from tail_dist.rollout.requests import Script
 
-REPLAYS = 4
-"""Of each episode, for each hypothesis."""
+ONE, REPLAYS, SCORED, STAND_INS = range(1), range(4), range(-8, 4), range(-20, 0)
+"""The draws for a quick look, for the misfit, for the loss, and for the noise model."""
 MOST_REPLAYED_STEPS, MOST_WINDOWS = 120, 24
 QUICK_EPISODES = 2
-PLAIN_GAIN, MOST_DISPERSION = 150.0, 3.0
-"""Faults that gain more than this are gross, and raise further prices in proportion."""
-LOCAL_SHARE = 1 / 3
 EXPLAINED = 1.0
 """The misfit, in nats a step and channel, up to which a hypothesis explains the steps."""
 RESET_SPREAD = 2.5
@@ -34,7 +32,7 @@ class Objective:
 
     def __init__(
         self,
-        structure: Structure,
+        source: Source,
         layout: ObservationLayout,
         simulator: Simulator,
         episodes: Sequence[Episode],
@@ -42,9 +40,10 @@ class Objective:
         own_misfit: np.ndarray | float = 0.0,
     ) -> None:
         """`episodes` come most telling first. `own_misfit` is a model's, on the source's steps."""
-        self.structure, self.layout, self.simulator = structure, layout, simulator
-        self.own_misfit = own_misfit
+        self.source, self.layout, self.simulator = source, layout, simulator
+        self.structure, self.own_misfit = source.structure, own_misfit
         self.whole = [episode.observations for episode in episodes[:MOST_WINDOWS]]
+        self._heads = [episode.head(2 * WORTH) for episode in episodes[:QUICK_EPISODES]]
         self.episodes = _windows(episodes, simulator)
         rows = np.arange(max(episode.steps for episode in self.episodes) + 1)
         self.logged = np.stack(
@@ -59,7 +58,7 @@ class Objective:
         self.actions = np.stack(
             [each.actions[rows[:-1].clip(max=each.steps - 1)] for each in self.episodes], axis=1
         )
-        self._replays = Replays(simulator, structure, self.actions)
+        self._replays = Replays(simulator, self.structure, self.actions)
         self._fit_noise(hypothesis)
 
     def at(self, hypothesis: Hypothesis) -> "Objective":
@@ -78,67 +77,72 @@ class Objective:
     def _fit_noise(self, hypothesis: Hypothesis) -> None:
         self.hypothesis = self._best = hypothesis
         self._starts = self._read_starts(hypothesis)
-        self._known: dict[Hypothesis, np.ndarray] = {}
-        for name in ("_null", "margin"):
+        self._known: dict[tuple[Hypothesis, range], np.ndarray] = {}
+        for name in ("_null", "margin", "tolerance"):
             vars(self).pop(name, None)
         least, self.counted = self._in_target()
-        [best] = self.predictions([hypothesis], len(self.actions), REPLAYS)
-        self.likelihood = Likelihood.of(self.logged, least, self.stand_ins(), best)
-        self.rows = self.likelihood.rows
-        self.weight = WORTH / (WORTH + self.rows)
-        # Far from the policy's usual motion the gap is imitated worse, and a second fault or an
-        # odd value may stand in for some of it. So after a gross fault those take more evidence.
-        self.dispersion = 1.0
-        if hypothesis.named:
-            sound = Hypothesis(tuple(f for f in hypothesis if not f.price or f.resizes))
-            gain = np.subtract(*self.by_channel([sound, hypothesis]).sum(axis=1))
-            self.dispersion = np.clip(gain / PLAIN_GAIN, 1, MOST_DISPERSION)
+        [stand_ins], [best] = (
+            self.predictions([hypothesis], each) for each in (STAND_INS, REPLAYS)
+        )
+        self.likelihood = Likelihood.of(self.logged, least, stand_ins, best)
+        self.worth = worth(self.likelihood.rows)
+        self.weight = self.worth / self.likelihood.rows
 
     def __call__(self, hypotheses: Sequence[Hypothesis]) -> np.ndarray:
-        pairs = zip(hypotheses, self.by_channel(hypotheses), strict=True)
-        return np.array([losses.sum() + self.price(each) for each, losses in pairs])
+        pairs = zip(hypotheses, self.by_channel(hypotheses, SCORED), strict=True)
+        return np.array([losses.sum() + each.price for each, losses in pairs])
 
-    def price(self, hypothesis: Hypothesis) -> float:
-        named = sum(max(fault.price, 0) for fault in hypothesis if not fault.is_catch_all)
-        return hypothesis.price + (self.dispersion - 1) * np.clip(named - ANY_FAULT, 0, 1e9)
-
-    def by_channel(self, hypotheses: Sequence[Hypothesis]) -> np.ndarray:
+    def by_channel(self, hypotheses: Sequence[Hypothesis], draws: range = REPLAYS) -> np.ndarray:
         """(hypotheses, target channels) the likelihood's part of the loss."""
-        if new := [each for each in dict.fromkeys(hypotheses) if each not in self._known]:
-            losses = self._losses(self.predictions(new, len(self.actions), REPLAYS))
-            self._known |= dict(zip(new, losses, strict=True))
-        return np.array([self._known[each] for each in hypotheses])
+        if new := [each for each in dict.fromkeys(hypotheses) if (each, draws) not in self._known]:
+            losses = self._losses(self.predictions(new, draws))
+            self._known |= {(each, draws): own for each, own in zip(new, losses, strict=True)}
+        return np.array([self._known[each, draws] for each in hypotheses])
 
     def losses(self, hypotheses: Sequence[Hypothesis], steps: int) -> np.ndarray:
         episodes = QUICK_EPISODES if self.simulator.is_replay else None
-        return self._losses(self.predictions(hypotheses, steps, 1, episodes))
+        return self._losses(self.predictions(hypotheses, ONE, steps, episodes))
+
+    def step_loss(self, hypothesis: Hypothesis) -> float:
+        seen = [
+            Episode(
+                hypothesis.read(each.observations), hypothesis.drive(Script(each.actions)).actions
+            )
+            for each in self._heads
+        ]
+        return worth(sum(each.steps for each in seen)) * self.source.linear_model.step_loss(seen)
 
     def expected(self, hypothesis: Hypothesis) -> np.ndarray:
-        [replays] = self.replays([hypothesis], len(self.actions), REPLAYS)
+        [replays] = self.replays([hypothesis], REPLAYS)
         return hypothesis.show(replays)[: len(self.logged)].mean(axis=1)
 
     def predictions(
-        self, hypotheses: Sequence[Hypothesis], steps: int, count: int, episodes: int | None = None
+        self,
+        hypotheses: Sequence[Hypothesis],
+        draws: range,
+        steps: int | None = None,
+        episodes: int | None = None,
     ) -> list[np.ndarray]:
         """For each, its replays as the target would show them."""
-        replays = self.replays(hypotheses, steps, count, episodes)
-        return [self._shown(*pair)[: steps + 1] for pair in zip(hypotheses, replays, strict=True)]
+        pairs = zip(hypotheses, self.replays(hypotheses, draws, steps, episodes), strict=True)
+        return [self._shown(*pair)[: steps and steps + 1] for pair in pairs]
 
     def replays(
-        self, hypotheses: Sequence[Hypothesis], steps: int, count: int, episodes: int | None = None
+        self,
+        hypotheses: Sequence[Hypothesis],
+        draws: range,
+        steps: int | None = None,
+        episodes: int | None = None,
     ) -> list[np.ndarray]:
-        """For each, (steps + 1, count, episodes, channels) the source's own readings."""
+        """For each, (steps + 1, draws, episodes, channels) the source's own readings."""
 
         def starts(hypothesis: Hypothesis) -> np.ndarray:
             # A fault of the sensors alone is not worth replays of its own.
             is_shared = self.simulator.is_replay and hypothesis.acting == self._best.acting
             return (self._starts if is_shared else self._read_starts(hypothesis))[:episodes]
 
-        return self._replays.of([(each, starts(each)) for each in hypotheses], steps, count)
-
-    def stand_ins(self) -> np.ndarray:
-        """The best one's replays with varied gaps."""
-        return self._shown(self._best, self._replays.stand_ins(self._best, self._starts))
+        wanted = [(each, starts(each)) for each in hypotheses]
+        return self._replays.of(wanted, steps or len(self.actions), draws)
 
     def start_errors(self, hypothesis: Hypothesis) -> np.ndarray:
         if not isinstance(self.simulator, Replayer):
@@ -147,35 +151,6 @@ class Objective:
         errors = self.logged[0].mean(axis=0) - resets.mean(axis=0)
         spread = resets.std(axis=0) / np.sqrt(len(self.episodes)) + 0.02 * self.likelihood.deviation
         return np.where(np.abs(errors) > RESET_SPREAD * spread, errors, 0)
-
-    def support(self, fault: Fault, hypothesis: Hypothesis, without: Hypothesis) -> float:
-        """How far the evidence for one fault of a hypothesis exceeds its price.
-
-        Any change of the actions sends a replay down another path, which may happen to suit the
-        log. So a local fault must earn part of its price in its own witnesses, and for any other
-        the remaining channels count only beyond the `margin`.
-        """
-        gains = np.subtract(*self.by_channel([without, hypothesis]))
-        is_witness = self._witnesses(fault, hypothesis)
-        direct, others = gains[is_witness].sum(), gains[~is_witness].sum()
-        price = self.price(hypothesis) - self.price(without)
-        if fault.is_local:
-            support = min(direct + others - price, direct - min(LOCAL_SHARE * price, price))
-        else:
-            support = direct + min(others, 0) + max(others - self.margin, 0) - price
-        if not self.simulator.is_replay and self.layout.size == self.structure.size:
-            # Some fault will always mimic a model's own error, so there must be more to explain.
-            mended = np.minimum(self.misfit_of(without), gains / (self.weight * self.rows))
-            is_amiss = mended[is_witness].max() > EXPLAINED
-            return support if is_amiss else min(support, -1.0)
-        return support
-
-    def _witnesses(self, fault: Fault, hypothesis: Hypothesis) -> np.ndarray:
-        """(target channels,) where the fault shows directly, wherever those channels have gone."""
-        marks = np.zeros((2, 1, self.structure.size))
-        marks[0, :, self.structure.stacked(fault.witnesses)] = 1
-        outer = Hypothesis(tuple(each for each in hypothesis if each.stage >= Stage.WIRING))
-        return (outer.show(marks[0]) != outer.show(marks[1]))[0] | (fault.stage >= Stage.WIRING)
 
     def sensor_noise(self, hypothesis: Hypothesis) -> np.ndarray:
         """(channels,) the deviation of white noise that would make the log as rough as it is."""
@@ -197,7 +172,9 @@ class Objective:
     def margin(self) -> float:
         """By how much the loss of one healthy stand-in may beat that of another."""
         replays = self.likelihood.best
-        return 1.5 * float(self._losses(np.split(replays, REPLAYS, axis=1)).sum(axis=1).std(ddof=1))
+        return 1.5 * float(
+            self._losses(np.split(replays, len(REPLAYS), axis=1)).sum(axis=1).std(ddof=1)
+        )
 
     @property
     def misfit(self) -> np.ndarray:
@@ -205,31 +182,48 @@ class Objective:
 
     def misfit_of(self, hypothesis: Hypothesis) -> np.ndarray:
         excess = self.by_channel([hypothesis])[0] - self._null
-        return excess / (self.weight * self.rows) - self.own_misfit
+        return excess / self.worth - self.own_misfit
 
     @property
     def is_explained(self) -> bool:
-        return self.mean_misfit(self.hypothesis) < EXPLAINED
+        return self.mean_misfit(self.hypothesis) < self.tolerance
 
     def mean_misfit(self, hypothesis: Hypothesis) -> float:
-        return float(self.misfit_of(hypothesis).sum() / max(self.counted.sum(), 1))
+        return float(self.misfit_of(hypothesis).sum() / self._count)
+
+    @cached_property
+    def tolerance(self) -> float:
+        """The mean misfit up to which the steps are explained. A robot's sensors may be noisy."""
+        if not self.structure.joints.are_servos or self.layout.size != self.structure.size:
+            return EXPLAINED
+        best, replays = self._best, self.likelihood.best
+        noise = self.sensor_noise(best) * np.random.default_rng(0).standard_normal(replays.shape)
+        noisy = replays + best.show(noise) - best.show(0 * noise)
+        return EXPLAINED + (self._own_losses(noisy) - self._null).sum() / self.worth / self._count
 
     @cached_property
     def _null(self) -> np.ndarray:
-        """(target channels,) the loss that a stand-in has, when it is taken for the log."""
-        replays, losses = self.likelihood.best, []
-        for draw in range(REPLAYS):
-            likelihood = self.likelihood.of_replay(replays[:, draw])
-            own = likelihood.losses(np.delete(replays, draw, axis=1))
-            losses.append(own * self.rows / likelihood.rows)
-        return self.weight * self.counted * np.mean(losses, axis=0)
+        return self._own_losses(self.likelihood.best)
+
+    def _own_losses(self, logs: np.ndarray) -> np.ndarray:
+        """(target channels,) of each replay when it is taken for the log, against the others."""
+        losses = []
+        for draw in REPLAYS:
+            likelihood = self.likelihood.of_replay(logs[:, draw])
+            others = np.delete(self.likelihood.best, draw, axis=1)
+            losses.append(likelihood.losses(others) / likelihood.rows)
+        return self.worth * self.counted * np.mean(losses, axis=0)
+
+    @property
+    def _count(self) -> float:
+        return max(self.counted.sum(), 1)
 
     def _in_target(self) -> tuple[np.ndarray, np.ndarray]:
         """Of each target channel: the source's deviation in its unit, and its weight."""
         structure, width = self.structure, self.logged.shape[-1]
         is_sensed = np.isin(np.arange(structure.size), structure.stacked(structure.sensed))
         nudges = structure.deviation * np.stack([0 * is_sensed, 1 + 0 * is_sensed, is_sensed])
-        outer = Hypothesis(tuple(fault for fault in self._best if fault.stage >= Stage.WIRING))
+        outer = self._best.outside(Stage.FILTER)
         still, *moved = outer.show(structure.mean + nudges)
         if len(still) != width:
             return np.full(width, structure.deviation.min()), np.ones(width)
@@ -255,22 +249,6 @@ class Objective:
         if starts.shape[-1] == self.structure.size:
             return starts
         return np.tile(self.structure.mean, (len(starts), 1))
-
-
-def own_losses(objectives: Sequence[Objective]) -> np.ndarray:
-    """Of each one's hypothesis under its own noise model, over the steps that all of them count."""
-    is_common = np.all([np.isfinite(each.likelihood.logged) for each in objectives], axis=0)
-    weight, losses = WORTH / (WORTH + is_common[..., 0].sum()), []
-    counted = np.min([each.counted for each in objectives], axis=0)
-    strictest = max(objectives, key=lambda each: each.dispersion)
-    for each in objectives:
-        [replays] = each.predictions([each.hypothesis], len(each.actions), REPLAYS)
-        common = replace(each.likelihood, logged=np.where(is_common, each.logged, np.nan))
-        if each.hypothesis.includes(each._best):
-            replays = np.concatenate([replays, each.stand_ins()], axis=1)
-        own = common.full_losses(replays)
-        losses.append(weight * own @ counted + strictest.price(each.hypothesis))
-    return np.array(losses)
 
 
 def _windows(episodes: Sequence[Episode], simulator: Simulator) -> list[Episode]:

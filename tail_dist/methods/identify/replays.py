@@ -12,7 +12,7 @@ from tail_dist.rollout.requests import Script
 
 MOTOR_SPREAD = 0.04
 """Replays after the first have slightly different motors, as they have different resets."""
-STAND_INS, ACTION_NOISE = 20, 0.1
+ACTION_NOISE = 0.1
 LEAST_ROWS = 6
 TOPPLING, SUDDEN = 1 / 3, 20
 """A replay that falls is no guide to a robot that the policy holds up, for this share of its
@@ -28,39 +28,32 @@ class Replays:
         self._done: dict[tuple, np.ndarray] = {}
 
     def of(
-        self, wanted: Sequence[tuple[Hypothesis, np.ndarray]], steps: int, count: int
+        self, wanted: Sequence[tuple[Hypothesis, np.ndarray]], steps: int, draws: Sequence[int]
     ) -> list[np.ndarray]:
-        """For each hypothesis and its (episodes, channels) starts. They run as one batch."""
-        steps = min(steps, len(self.actions))
-        keys = [(each.acting, starts.tobytes(), steps, count) for each, starts in wanted]
-        missing = {key: own for key, own in zip(keys, wanted, strict=True) if key not in self._done}
-        felt = {
-            key: hypothesis.drive(Script(self.actions[:steps, : len(starts)]))
-            for key, (hypothesis, starts) in missing.items()
-        }
-        # A fault of the control rate changes how many steps the source takes.
-        for _, group in groupby(felt, lambda key: felt[key].actions.shape[:2]):
-            batch = list(group)
-            jobs = [
-                (self._with_motors(felt[key], draw), missing[key][1], draw)
-                for key in batch
-                for draw in range(count)
-            ]
-            self._done |= dict(zip(batch, np.split(self._run(jobs), len(batch), 1), strict=True))
-        return [self._done[key] for key in keys]
+        """For each hypothesis and its (episodes, channels) starts. They run as one batch.
 
-    def stand_ins(self, hypothesis: Hypothesis, starts: np.ndarray) -> np.ndarray:
-        """Replays that each have a reality gap of their own."""
-        if (key := (hypothesis.acting, starts.tobytes())) not in self._done:
-            rng, jobs, sent = np.random.default_rng(0), [], self.actions
-            for draw in range(STAND_INS):
-                if not self.structure.actions.is_discrete:
-                    noise = self.actions.std(axis=0) * rng.standard_normal(sent.shape)
-                    sent = self.actions + ACTION_NOISE * noise
-                script = with_random_gap(hypothesis, self.structure, rng).drive(Script(sent))
-                jobs.append((script, starts, draw))
-            self._done[key] = self._run(jobs)
-        return self._done[key]
+        Draw 0 is exact, and later ones have slightly different motors. Those under 0 are
+        stand-ins: each has a reality gap of its own, the same for every hypothesis.
+        """
+        steps, keys, jobs = min(steps, len(self.actions)), [], {}
+        for hypothesis, starts in wanted:
+            for draw in draws:
+                acting = hypothesis.acting
+                if draw < 0:
+                    acting = with_random_gap(acting, self.structure, np.random.default_rng(-draw))
+                keys.append(key := (acting, starts.tobytes(), steps, draw))
+                if key not in self._done and key not in jobs:
+                    script = self._script(acting, self.actions[:steps, : len(starts)], draw)
+                    jobs[key] = script, starts, max(draw, -1 - draw)
+        # A fault of the control rate changes how many steps the source takes.
+        for _, group in groupby(jobs, lambda key: jobs[key][0].actions.shape[:2]):
+            batch = list(group)
+            states = self._run([jobs[key] for key in batch])
+            self._done |= dict(zip(batch, states.swapaxes(0, 1), strict=True))
+        return [
+            np.stack([self._done[key] for key in keys[at : at + len(draws)]], axis=1)
+            for at in range(0, len(keys), len(draws))
+        ]
 
     def _run(self, jobs: Sequence[tuple[Script, np.ndarray, int]]) -> np.ndarray:
         episodes = len(jobs[0][1])
@@ -74,14 +67,20 @@ class Replays:
         states = self.simulator.respond(starts, scripts, draws)
         return states.reshape(len(states), len(jobs), episodes, -1)
 
-    def _with_motors(self, script: Script, draw: int) -> Script:
+    def _script(self, hypothesis: Hypothesis, sent: np.ndarray, draw: int) -> Script:
         if not draw or self.structure.actions.is_discrete:
-            return script
-        spec, sent = self.structure.actions, script.actions
-        change = MOTOR_SPREAD * np.random.default_rng(draw).standard_normal(spec.size) * sent
+            return hypothesis.drive(Script(sent))
+        rng = np.random.default_rng([abs(draw), draw < 0])
+        if draw < 0:
+            noise = (
+                ACTION_NOISE * self.actions.std(axis=0) * rng.standard_normal(self.actions.shape)
+            )
+            return hypothesis.drive(Script(sent + noise[: len(sent), : sent.shape[1]]))
+        felt, spec = hypothesis.drive(Script(sent)), self.structure.actions
+        change = MOTOR_SPREAD * rng.standard_normal(spec.size) * felt.actions
         # At a bound a motor could only be weaker, and the replays' mean would be so too.
-        room = np.minimum(spec.high - sent, sent - spec.low).clip(0)
-        return Script(sent + change.clip(-room, room), script.feedback)
+        room = np.minimum(spec.high - felt.actions, felt.actions - spec.low).clip(0)
+        return Script(felt.actions + change.clip(-room, room), felt.feedback)
 
 
 def until_fall(shown: np.ndarray, states: np.ndarray) -> np.ndarray:

@@ -11,7 +11,6 @@ from tail_dist.faults import Hypothesis
 from tail_dist.faults.physics import Physics
 from tail_dist.maps.findings import Findings
 from tail_dist.methods.identify.diagnosis import Diagnosis
-from tail_dist.methods.identify.objective import EXPLAINED
 from tail_dist.methods.identify.rehearsal import failure_distance, stand_ins
 from tail_dist.methods.identify.repair import inverse_of, is_cut_short
 from tail_dist.methods.problem import Replay
@@ -45,7 +44,7 @@ def review_of(
 
     objections, doubts = [], []
     # A policy that works with no map needs none, unless the steps are far from the source's.
-    if errors["after"] > EXPLAINED * (1 if tried.repaired else 2):
+    if errors["after"] > objective.tolerance * (1 if tried.repaired else 2):
         objections.append(UNEXPLAINED)
     elif tried.repaired and not found.includes(tried) and diagnosis.is_credible:
         doubts.append("The last episodes point to another map. Give it more target steps.")

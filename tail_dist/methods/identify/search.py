@@ -10,8 +10,8 @@ from tail_dist.faults.fault import ANY_FAULT
 from tail_dist.faults.physics import Physics
 from tail_dist.maps import ActionMap, UndoMap
 from tail_dist.methods.identify.diagnosis import SHARP, Diagnosis
-from tail_dist.methods.identify.objective import MOST_WINDOWS, Objective, own_losses
-from tail_dist.methods.identify.selection import best_of, settled, simplified
+from tail_dist.methods.identify.objective import MOST_WINDOWS, Objective
+from tail_dist.methods.identify.selection import LOCAL_SHARE, best_of, settled, simplified
 from tail_dist.methods.identify.solver import STEPS, solve
 from tail_dist.methods.source.knowledge import Source
 from tail_dist.methods.source.simulators import Simulator
@@ -41,9 +41,9 @@ def diagnose(
     structure, layout = source.structure, source.problem.target.observations
     healthy, own_misfit = Hypothesis() + Physics(structure), np.zeros(1)
     if not simulator.is_replay:
-        own = Objective(structure, structure.observations, simulator, source.reference, healthy)
+        own = Objective(source, structure.observations, simulator, source.reference, healthy)
         own_misfit = own.misfit.clip(0) if layout.size == structure.size else own.misfit.mean()
-    bare = Objective(structure, layout, simulator, episodes, healthy, own_misfit)
+    bare = Objective(source, layout, simulator, episodes, healthy, own_misfit)
     if layout.size != structure.size:
         kinds = [kind for kind in FAULTS if kind.resizes]
         first = [each for kind in kinds for each in _shortlist(bare, kind.candidates(bare))]
@@ -54,7 +54,7 @@ def diagnose(
     inner = Hypothesis(tuple(fault for fault in known or healthy if not fault.is_catch_all))
     wired = _search(bare if known in (None, inner) else bare.at(known), catch_alls)
     changed = sum(len(fault.witnesses) for fault in wired.hypothesis if fault.is_catch_all)
-    if simulator.is_replay and wired.misfit < SHARP and changed > WHOLESALE * structure.size:
+    if simulator.is_replay and wired.misfit < SHARP / 2 and changed > WHOLESALE * structure.size:
         return wired
     # First readings that are mostly wrong, and that no wiring explains, are a dense mix's.
     if not wired.is_explained and np.mean(bare.start_errors(healthy) != 0) > 0.5:
@@ -65,7 +65,8 @@ def diagnose(
         found = both if _adds_to(both.hypothesis, found.hypothesis) else found
     if not changed:
         return found
-    nothing, ours, theirs = _compared([bare, found.objective, wired.objective])
+    objectives = [bare, found.objective, wired.objective]
+    nothing, ours, theirs = _mean_losses(objectives, [each.hypothesis for each in objectives])
     # A catch-all's many numbers also soak up the simulator's own error.
     return wired if theirs < ours - CATCH_ALL_LEAD * (nothing - ours) * found.is_sharp else found
 
@@ -80,7 +81,7 @@ def misfit_behind(
     seen = [Episode(undo.mapped(each), back(each.actions)) for each in log[: 2 * MOST_WINDOWS]]
     healthy, old = Hypothesis() + Physics(source.structure), diagnosis.objective
     own_misfit = old.own_misfit if undo.source.size == undo.target.size else 0.0
-    objective = Objective(source.structure, undo.source, old.simulator, seen, healthy, own_misfit)
+    objective = Objective(source, undo.source, old.simulator, seen, healthy, own_misfit)
     return objective.mean_misfit(healthy)
 
 
@@ -92,79 +93,68 @@ def _search(objective: Objective, kinds: Sequence[type[Fault]]) -> Diagnosis:
         gains = objective([known]) - objective(tried)
         least = HOPE_SHARE * gains.max(initial=0) - HOPE
         hopeful = [each for each, gain in zip(tried, gains, strict=True) if gain > least]
-        finalists = [settled(objective.at(each)) for each in [known, *hopeful[:FINALISTS]]]
-        handicaps = [0, *(_handicap(each.hypothesis, known) for each in finalists[1:])]
-        losses = _compared(finalists) + objective.margin * np.array(handicaps)
-        objective = objective.at(best := finalists[losses.argmin()].hypothesis)
+        objectives = [objective.at(each) for each in [known, *hopeful[:FINALISTS]]]
+        finalists = [settled(each) for each in objectives]
+        objective = objective.at(best := finalists[_mean_losses(objectives, finalists).argmin()])
         if best in visited or (best.includes(known) and known.includes(best)):
             break
         visited.add(best)
-    others = dict.fromkeys([*(each.hypothesis for each in finalists), *tried])
+    others = dict.fromkeys([*finalists, *tried])
     rivals = [each for each in others if not (each.includes(best) or each.is_repaired_as(best))]
     limit = objective([best])[0] + RIVAL + RIVAL_SHARE * objective.margin
     return Diagnosis(objective, [h for h in best_of(objective, rivals) if objective([h]) < limit])
 
 
-def _compared(objectives: Sequence[Objective]) -> np.ndarray:
-    """The loss of each one's hypothesis: half under its own noise model, and half under all.
-
-    The first is noisy. The second favours smooth replays over rough ones that are right.
-    """
-    hypotheses = [each.hypothesis for each in objectives]
-    shared = np.mean([each(hypotheses) for each in objectives], axis=0)
-    return (own_losses(objectives) + shared) / 2
-
-
-def _handicap(new: Hypothesis, known: Hypothesis) -> float:
-    """In margins. The same kinds, fitted afresh, always differ a little and are no better for that,
-    unless more steps have made them far more precise.
-    """
-    ours, theirs = ({(type(f), f.site) for f in each.named} for each in (new, known))
-    errors = [max(fault.error for fault in each) for each in (new, known)]
-    return (ours == theirs) * (-1 if errors[0] < 0.6 * errors[1] else 1 / 3)
+def _mean_losses(objectives: Sequence[Objective], hypotheses: Sequence[Hypothesis]) -> np.ndarray:
+    """Each noise model suits the hypothesis that it was fitted to, so all have a say."""
+    return np.mean([objective(hypotheses) for objective in objectives], axis=0)
 
 
 def _candidates(objective: Objective, kinds: Sequence[type[Fault]]) -> list[Hypothesis]:
     """The most promising of each kind, with their new numbers fitted. The best come first."""
-    known = objective.hypothesis
-    offered = [list(dict.fromkeys(kind.candidates(objective))) for kind in kinds]
-    fitted = [
-        solve(objective, each, [fault for fault in each if fault not in known], 2).hypothesis
-        for own in offered
-        for each in _shortlist(objective, own)
-    ]
-    bar, *losses = objective.losses([known, *fitted], STEPS).sum(axis=1)
-    promising = [
-        simplified(objective, each, [fault for fault in each if fault not in known])
-        for each, loss in zip(fitted, losses, strict=True)
-        if loss < bar + objective.margin / 4
-    ]
-    promising += [each for own in offered for each in _early_lead(objective, own)]
+    known, promising = objective.hypothesis, []
+    for kind in kinds:
+        for first in _shortlist(objective, kind.candidates(objective)):
+            new = [fault for fault in first if fault not in known]
+            fitted = solve(objective, first, new, 2).hypothesis
+            early, late = (_gains(objective, [first, fitted], steps).max() for steps in (8, STEPS))
+            if early > ANY_FAULT or late > -objective.margin / 4:
+                new = [fault for fault in fitted if fault not in known]
+                promising += best_of(objective, [first, simplified(objective, fitted, new)])[:1]
     return [each for each in best_of(objective, promising) if each != known]
 
 
-def _early_lead(objective: Objective, candidates: Sequence[Hypothesis]) -> list[Hypothesis]:
-    """The one that is clearly best in the first steps. If it makes the robot wild, its one longer
-    replay soon drifts off, though it is right.
-    """
-    possible = [each for each in candidates if each.price < np.inf]
-    bar, *losses = objective.losses([objective.hypothesis, *possible], HALVING[0][0]).sum(axis=1)
-    return [possible[at] for at in np.argsort(losses)[:1] if losses[at] < bar - ANY_FAULT]
-
-
 def _shortlist(objective: Objective, candidates: Iterable[Hypothesis]) -> list[Hypothesis]:
+    """By successive halving. The first to lead stays in, since a fault that makes the robot wild
+    soon sends its one replay astray, though it is right.
+    """
+    known = objective.hypothesis
     left = [
         each
         for each in dict.fromkeys(candidates)
-        if each != objective.hypothesis and all(f.price < np.inf or len(f.numbers) for f in each)
+        if each != known and all(fault.price < np.inf or len(fault.numbers) for fault in each)
     ]
-    for steps, kept in HALVING:
-        if len(left) > kept:
-            prices = [min(each.price, objective.hypothesis.price + 100) for each in left]
-            share = min(1, steps / len(objective.actions))
-            losses = objective.losses(left, steps).sum(axis=1) + share * np.array(prices)
-            left = [left[at] for at in np.argsort(losses)[:kept]]
-    return left
+    leaders = []
+    for steps, kept in HALVING if left else ():
+        prices = np.array([min(each.price, known.price + 100) for each in left])
+        gains = _gains(objective, left, steps)
+        order = np.argsort(min(1, steps / len(objective.actions)) * prices - gains)
+        leaders += [left[order[0]]] * bool(steps == HALVING[0][0] and gains[order[0]] > ANY_FAULT)
+        left = [left[at] for at in order[:kept]]
+    return list(dict.fromkeys([*left, *leaders]))
+
+
+def _gains(objective: Objective, hypotheses: Sequence[Hypothesis], steps: int) -> np.ndarray:
+    """Over the best so far, in one replay. Its luck is in all channels, so where new faults are
+    local, their witnesses may speak alone.
+    """
+    known, gains = objective.hypothesis, []
+    bar, *losses = objective.losses([known, *hypotheses], steps)
+    for hypothesis, own in zip(hypotheses, losses, strict=True):
+        local = [fault for fault in hypothesis if fault.is_local and fault not in known]
+        direct = [(bar - own)[hypothesis.witnesses(fault)].sum() for fault in local]
+        gains.append(max([(bar - own).sum(), *(x for x in direct if x > LOCAL_SHARE * ANY_FAULT)]))
+    return np.array(gains)
 
 
 def _adds_to(both: Hypothesis, named: Hypothesis) -> bool:

@@ -7,22 +7,24 @@ import numpy as np
 from tail_dist.faults import Fault, Hypothesis
 from tail_dist.faults.physics import Physics
 from tail_dist.methods.identify.diagnosis import SHARP
-from tail_dist.methods.identify.objective import EXPLAINED, Objective
+from tail_dist.methods.identify.objective import EXPLAINED, SCORED, Objective
 from tail_dist.methods.identify.solver import solve
 
 TIE = 5.0
+"""Within so many nats, the simpler hypothesis wins."""
+LOCAL_SHARE = 1 / 3
 
 
-def settled(objective: Objective) -> Objective:
-    """About its own hypothesis, polished and pruned."""
+def settled(objective: Objective) -> Hypothesis:
+    """The objective's own hypothesis, polished and pruned."""
     hypothesis = _polished(objective, objective.hypothesis)
     is_alike = objective.layout.size == objective.structure.size
     while faults := [fault for fault in hypothesis.named if is_alike or not fault.resizes]:
         supports = [support(objective, fault, hypothesis) for fault in faults]
         if min(supports) > 0:
             break
-        hypothesis = _with_fitted_physics(objective, hypothesis - faults[np.argmin(supports)])
-    return objective.about(hypothesis)
+        hypothesis = _with_usual_physics(objective, hypothesis - faults[np.argmin(supports)])
+    return hypothesis
 
 
 def best_of(objective: Objective, hypotheses: Sequence[Hypothesis]) -> list[Hypothesis]:
@@ -35,24 +37,35 @@ def simplified(objective: Objective, hypothesis: Hypothesis, faults: Sequence[Fa
     """With these faults as simple as fits."""
     for fault in faults:
         options = [hypothesis + each for each in fault.simpler(hypothesis.inside(fault.stage))]
-        # The gap's strength may have taken up what a round factor would explain.
-        usual = [_with_usual_physics(objective, each) for each in options]
-        for simplest in best_of(objective, [*usual, *options * (not fault.absorbs_gap)])[:1]:
-            # A tie goes to the simpler, and other actions bring another replay's luck.
-            slack = np.inf if fault.absorbs_gap else 1 + fault.acts * objective.margin / 4
-            if fault.acts and objective([simplest]) > objective([hypothesis]) + slack:
-                simplest = _with_fitted_physics(objective, simplest)
-            if objective([simplest]) <= objective([hypothesis]) + slack:
+        if fault.absorbs_gap:
+            options = [_with_usual_physics(objective, each) for each in options]
+        for simplest in best_of(objective, options)[:1]:
+            if fault.absorbs_gap or np.subtract(*objective([simplest, hypothesis])) < TIE:
                 hypothesis = simplest
     return hypothesis
 
 
 def support(objective: Objective, fault: Fault, hypothesis: Hypothesis) -> float:
-    """The reality gap gets its chance to stand in for the fault, unless far more is amiss."""
-    rest = hypothesis - fault
-    if not (fault.is_catch_all and objective.mean_misfit(rest) > 2 * EXPLAINED):
-        rest = _with_fitted_physics(objective, rest)
-    return objective.support(fault, hypothesis, rest)
+    """How far the evidence for one fault of a hypothesis exceeds its price.
+
+    Any change of the actions sends a replay down another path, which may happen to suit the log.
+    So a local fault must earn part of its price in its own witnesses: twice that beside another
+    fault, which throws the robot about. For any other, the rest count only beyond the `margin`.
+    """
+    without = _with_usual_physics(objective, hypothesis - fault)
+    gains = np.subtract(*objective.by_channel([without, hypothesis], SCORED))
+    is_witness, price = hypothesis.witnesses(fault), fault.price
+    direct, others = gains[is_witness].sum(), gains[~is_witness].sum()
+    if fault.is_local:
+        own_price = min(LOCAL_SHARE * (1 + bool(without.named)) * price, price)
+        support = min(direct + others - price, direct - own_price)
+    else:
+        support = direct + min(others, 0) + max(others - objective.margin, 0) - price
+    if not objective.simulator.is_replay and objective.layout.size == objective.structure.size:
+        # Some fault will always mimic a model's own error, so there must be more to explain.
+        mended = np.minimum(objective.misfit_of(without), gains / objective.worth)
+        return support if mended[is_witness].max() > EXPLAINED else min(support, -1.0)
+    return support
 
 
 def _polished(objective: Objective, hypothesis: Hypothesis) -> Hypothesis:
@@ -70,9 +83,3 @@ def _polished(objective: Objective, hypothesis: Hypothesis) -> Hypothesis:
 def _with_usual_physics(objective: Objective, hypothesis: Hypothesis) -> Hypothesis:
     is_fault = any(physics.is_fault for physics in hypothesis.of_kind(Physics))
     return hypothesis if is_fault else hypothesis + Physics(objective.structure)
-
-
-def _with_fitted_physics(objective: Objective, hypothesis: Hypothesis) -> Hypothesis:
-    physics = (hypothesis.of_kind(Physics) or [Physics(objective.structure)])[0]
-    solved = solve(objective, hypothesis + physics, [physics], 2).hypothesis
-    return best_of(objective, [hypothesis + physics, solved])[0]

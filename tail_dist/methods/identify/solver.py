@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tail_dist.faults import Fault, Hypothesis
-from tail_dist.methods.identify.objective import Objective
+from tail_dist.methods.identify.objective import ONE, Objective
 
 STEPS = 30
 """Of each episode. Later ones are too rough a function of the numbers."""
@@ -28,7 +28,7 @@ def solve(
     objective: Objective, hypothesis: Hypothesis, free: Sequence[Fault], iterations: int
 ) -> Solution:
     """A simulator has no gradient and contacts make it rough, so the Jacobian is a secant."""
-    likelihood, steps = objective.likelihood, STEPS
+    likelihood = objective.likelihood
     edges = np.cumsum([len(fault.numbers) for fault in free])
     numbers = np.concatenate([np.zeros(0), *(fault.numbers for fault in free)])
 
@@ -45,7 +45,7 @@ def solve(
         return bounded if len(bounded) == len(values) else values
 
     def predicted(points: Sequence[np.ndarray]) -> list[np.ndarray]:
-        return objective.predictions([at(point) for point in points], steps, 1)
+        return objective.predictions([at(point) for point in points], ONE, STEPS)
 
     loss, has_converged = np.inf, not len(numbers)
     for _ in range(iterations * bool(len(numbers))):

@@ -79,12 +79,7 @@ class LinearModel:
         self._state_range = _widened(states, structure.deviation)
         sent = np.concatenate([self._features(episode.actions) for episode in episodes])
         self._action_range = _widened(sent, structure.action_deviation)
-        inputs = np.concatenate(
-            [self._inputs(each.observations[:-1], self._lagged(each.actions)) for each in episodes]
-        )
-        changes = np.concatenate(
-            [np.diff(each.observations[:, sensed], axis=0) for each in episodes]
-        )
+        inputs, changes = self._steps(episodes)
 
         is_foreign = np.zeros((inputs.shape[1], len(sensed)), dtype=bool)
         joints = structure.joints
@@ -117,7 +112,19 @@ class LinearModel:
             misses = [inputs[b] @ fit(a, shrinkage) - changes[b] for a, b in (halves, halves[::-1])]
             return float(np.log(np.mean(np.concatenate(misses) ** 2, axis=0) + 1e-30).sum())
 
-        self._weights = fit(np.s_[:], min((0.0, 0.1, 1e3), key=held_out_error))
+        shrinkage = min((0.0, 0.1, 1e3), key=held_out_error)
+        # An impact is beyond any line, so its step counts for less.
+        squares = (inputs @ fit(np.s_[:], shrinkage) - changes) ** 2
+        weights = 1 / (1 + np.mean(squares / (np.median(squares, axis=0) + 1e-30), axis=1))
+        inputs, changes = (
+            np.sqrt(weights / weights.mean())[:, None] * x for x in (inputs, changes)
+        )
+        self._weights = fit(np.s_[:], shrinkage)
+
+    def step_loss(self, episodes: Sequence[Episode]) -> float:
+        """In nats a step, of each from the one before: Laplace errors of the likeliest size."""
+        inputs, changes = self._steps(episodes)
+        return float(np.log(np.abs(inputs @ self._weights - changes).mean(axis=0) + 1e-30).sum())
 
     def respond(
         self, starts: np.ndarray, scripts: Sequence[Script], draws: Sequence[int]
@@ -141,6 +148,15 @@ class LinearModel:
             state[:, structure.sensed] += self._inputs(state, actions) @ self._weights
             states.append(state.clip(*self._state_range))
         return np.stack(states)
+
+    def _steps(self, episodes: Sequence[Episode]) -> tuple[np.ndarray, np.ndarray]:
+        inputs = [
+            self._inputs(each.observations[:-1], self._lagged(each.actions)) for each in episodes
+        ]
+        changes = [
+            np.diff(each.observations[:, self.structure.sensed], axis=0) for each in episodes
+        ]
+        return np.concatenate(inputs), np.concatenate(changes)
 
     def _targets(self, actions: np.ndarray) -> np.ndarray:
         return self.structure.joints.reach * actions[:, self.structure.joints.motors]

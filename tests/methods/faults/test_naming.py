@@ -114,14 +114,14 @@ def test_what_has_no_inverse_is_named_and_no_sensor_is_blamed(source, own_run, s
 def test_the_solver_ends_where_scipy_does(source, own_run):
     structure, run = source.structure, own_run({"kind": "scale", "factor": 3.3, "channels": ["q"]})
     start = Hypothesis() + Physics(structure)
-    objective = Objective(structure, structure.observations, source.simulator, [run], start)
+    objective = Objective(source, structure.observations, source.simulator, [run], start)
     guess = Unit(structure, ("joint positions",), 2.0)
     solution = solve(objective, start + guess, [guess], 20)
     (fitted,) = solution.hypothesis.of_kind(Unit)
     assert solution.has_converged and fitted.factor == pytest.approx(3.3, rel=0.1)
 
     def expected(numbers):
-        return objective.predictions([start + guess.with_numbers(numbers)], STEPS, 1)[0]
+        return objective.predictions([start + guess.with_numbers(numbers)], range(1), STEPS)[0]
 
     likelihood = objective.likelihood
     roots = np.sqrt(objective.counted * likelihood.weights(expected(fitted.numbers)))
