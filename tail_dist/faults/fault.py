@@ -306,8 +306,12 @@ class Hypothesis:
         return ours.includes(theirs) and theirs.includes(ours)
 
     @property
+    def error(self) -> float:
+        return max((fault.error for fault in self), default=0.0)
+
+    @property
     def is_exact(self) -> bool:
-        return not any(fault.error for fault in self)
+        return not self.error
 
     @property
     def acting(self) -> "Hypothesis":

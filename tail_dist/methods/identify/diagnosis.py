@@ -53,7 +53,7 @@ class Diagnosis:
             self._is_body and self.is_explained
         ):
             return True
-        is_precise = all(fault.error < PRECISE for fault in self.hypothesis)
+        is_precise = self.hypothesis.error < PRECISE
         # Lines that were fitted to probes leave a little over where the policy goes.
         is_fitted = not self.hypothesis.is_exact and self.misfit < TIGHT
         return is_precise and self.objective.misfit.max() < SHARP * (1 + is_fitted)

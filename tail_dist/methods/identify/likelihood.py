@@ -101,7 +101,7 @@ class Likelihood:
         is_up = np.isfinite(errors[..., :1])
         errors = np.where(is_up, errors, 0)
         last = earlier(errors, 1, 0)
-        weights = is_up / (TOLERANCE + np.mean(last**2, axis=-1, keepdims=True))
+        weights = is_up / (RIDGE + np.mean(last**2, axis=-1, keepdims=True))
         weights /= weights.sum(axis=1, keepdims=True) + 1e-300
         residuals = (weights * errors).sum(axis=1) - (weights * last).sum(axis=1) @ self.carry
         return residuals, is_up.any(axis=1)

@@ -1,6 +1,7 @@
 """The search over faults: add or change the one that lowers the loss most, until none does."""
 
 from collections.abc import Iterable, Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from tail_dist.faults.physics import Physics
 from tail_dist.maps import ActionMap, UndoMap
 from tail_dist.methods.identify.diagnosis import SHARP, Diagnosis
 from tail_dist.methods.identify.objective import MOST_WINDOWS, Objective
-from tail_dist.methods.identify.selection import LOCAL_SHARE, best_of, settled, simplified
+from tail_dist.methods.identify.selection import LOCAL_SHARE, TIE, best_of, settled, simplified
 from tail_dist.methods.identify.solver import STEPS, solve
 from tail_dist.methods.source.knowledge import Source
 from tail_dist.methods.source.simulators import Simulator
@@ -68,7 +69,8 @@ def diagnose(
     objectives = [bare, found.objective, wired.objective]
     nothing, ours, theirs = _mean_losses(objectives, [each.hypothesis for each in objectives])
     # A catch-all's many numbers also soak up the simulator's own error.
-    return wired if theirs < ours - CATCH_ALL_LEAD * (nothing - ours) * found.is_sharp else found
+    lead = CATCH_ALL_LEAD * (nothing - ours) * (found.is_sharp and found.hypothesis.is_exact)
+    return wired if theirs < ours - lead else found
 
 
 def misfit_behind(
@@ -95,7 +97,10 @@ def _search(objective: Objective, kinds: Sequence[type[Fault]]) -> Diagnosis:
         hopeful = [each for each, gain in zip(tried, gains, strict=True) if gain > least]
         objectives = [objective.at(each) for each in [known, *hopeful[:FINALISTS]]]
         finalists = [settled(each) for each in objectives]
-        objective = objective.at(best := finalists[_mean_losses(objectives, finalists).argmin()])
+        losses = _mean_losses(objectives, finalists)
+        # A tie goes to the more precise, and then to what is known.
+        tied = compress(finalists, losses < losses.min() + TIE)
+        objective = objective.at(best := min(tied, key=lambda each: each.error))
         if best in visited or (best.includes(known) and known.includes(best)):
             break
         visited.add(best)
