@@ -147,22 +147,18 @@ class Wiring(Fault):
         wires, places = self._forward, np.arange(len(self.index))
         deviation = self.structure.deviation[wires.index]
         sign, size = np.sign(wires.scale), np.abs(wires.scale)
-        level = (
-            wires.offset
-            + (wires.scale - sign) * np.nanmean(self.read(clues.logged), axis=(0, 1))[wires.index]
-        )
+        mean = np.nanmean(self.read(clues.logged), axis=(0, 1))[wires.index]
+        level, unfed = wires.offset + (wires.scale - sign) * mean, wires.offset * (size == 0)
         units = np.array([unit.value for unit in familiar.FACTORS])
         nearest = units[np.abs(np.log((size[:, None] + 1e-300) / units)).argmin(axis=1)]
         rounded = np.where(np.abs(size / nearest - 1) < 0.03, sign * nearest, wires.scale)
-        scales = np.stack([sign, rounded, sign, wires.scale])
-        offsets = np.stack(
-            [wires.offset * (size == 0), wires.offset * (size == 0), level, wires.offset]
-        )
         is_scaled = (size > LEAST_FACTOR) | (size < 1 / LEAST_FACTOR)
         is_shifted = np.abs(level) > LEAST_OFFSET * deviation
-        prices = NUMBER * np.array([[0], [2], [2], [3]]) + np.where(
-            [sign == sign, is_scaled, is_shifted, is_scaled], 0, np.inf
-        )
+        # Each channel is a copy, or has a factor, an offset, or both.
+        scales = np.stack([sign, rounded, sign, wires.scale])
+        offsets = np.stack([unfed, unfed, level, wires.offset])
+        is_allowed = [sign == sign, is_scaled, is_shifted, is_scaled]
+        prices = np.where(is_allowed, NUMBER * np.array([[0], [2], [2], [3]]), np.inf)
         options = [
             replace(self, scale=as_tuple(s), offset=as_tuple(o))
             for s, o in zip(scales, offsets, strict=True)

@@ -35,7 +35,7 @@ class ProbeSettings:
 class SourceSettings:
     steps_per_channel: int = 1500
     """Source steps to learn the dynamics from, for each of up to 20 channels."""
-    updates_per_channel: int = 150
+    updates_per_channel: int = 100
     """Gradient steps of the dynamics model, likewise."""
 
     def __post_init__(self) -> None:

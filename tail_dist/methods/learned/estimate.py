@@ -127,9 +127,10 @@ def _without_repeats(steps: Transitions) -> Transitions:
     place = standardising(steps.observations)(steps.before)
     cells = np.hstack([place / 0.2, steps.actions / 0.5]).round()
     cell = np.unique(cells, axis=0, return_inverse=True)[1].ravel()
+    # A stretch is kept or dropped whole, with the mean of its steps' chances.
     luck = np.random.default_rng(0).random(steps.stretch.max() + 1)[steps.stretch]
-    leads = np.bincount(steps.stretch, MOST_REPEATS / np.bincount(cell)[cell] - luck)
-    return steps.take(leads[steps.stretch] > 0)
+    margins = np.bincount(steps.stretch, MOST_REPEATS / np.bincount(cell)[cell] - luck)
+    return steps.take(margins[steps.stretch] > 0)
 
 
 def _action_map(order: np.ndarray, spec: ActionSpec) -> ActionMap | None:

@@ -68,13 +68,10 @@ def nearest_wiring(objective: Objective, dense: Candidate) -> Candidate:
     """The channel map whose outputs are most like those of a dense one."""
     steps, affine = objective.steps, dense.affine
     outputs, moves = affine(steps.observations), steps.after - steps.before
-    levels, changes = (
-        correlations(outputs, steps.observations),
-        correlations(moves @ affine.weight.T, moves),
-    )
-    rows, channels = linear_sum_assignment(
-        _information(levels) + _information(changes), maximize=True
-    )
+    levels = correlations(outputs, steps.observations)
+    changes = correlations(moves @ affine.weight.T, moves)
+    likeness = _information(levels) + _information(changes)
+    rows, channels = linear_sum_assignment(likeness, maximize=True)
     blank = dense.with_rows(np.arange(len(levels)), 0 * levels, outputs.mean(axis=0))
     blank = replace(blank, free=levels > 1)
     signs = np.sign(levels + changes)[rows, channels]
@@ -119,6 +116,7 @@ def _twins(outputs: np.ndarray) -> np.ndarray:
 
 
 def _information(correlation: np.ndarray) -> np.ndarray:
+    """The mutual information of Gaussians, doubled. It tells 0.99 from 0.999."""
     return -np.log1p(1e-9 - correlation**2)
 
 
@@ -142,6 +140,7 @@ def _swapped(objective: Objective, row: int, channel: int, wiring: Candidate) ->
 def _like(
     seen: np.ndarray, wiring: Candidate, rows: np.ndarray, channels: np.ndarray, outputs: np.ndarray
 ) -> Candidate:
+    """As `_fed`, negated only where a channel clearly runs against its row's `outputs`."""
     likeness = correlations(outputs, seen[:, channels]).diagonal()
     return _fed(seen, wiring, rows, channels, np.where(likeness < -ALIKE, -1, 1), outputs)
 

@@ -14,7 +14,7 @@ from tail_dist.methods.source.training import descend
 from tail_dist.methods.tail.trainable import Scaling, TrainableMap, trainable, with_network
 
 MOST_CHANNELS = 32
-UPDATES, BATCH = 500, 192
+UPDATES, BATCH, LEARNING_RATE = 500, 192, 0.01
 
 
 def fit_network(
@@ -58,5 +58,5 @@ def trained(
     if isinstance(start, AffineMap):
         start = with_network(start, inputs, np.random.default_rng(0))
     module = trainable(start, inputs, outputs)
-    descend(lambda: loss(module), list(module.parameters()), UPDATES)
+    descend(lambda: loss(module), list(module.parameters()), UPDATES, LEARNING_RATE)
     return module.freeze()

@@ -44,10 +44,8 @@ class Pairs:
         tables = self.shown, self.states, np.hstack([self.shown, self.states])
         if len({len(np.unique(table.round(9), axis=0)) for table in tables}) > 1:
             return None
-        start, outputs = (
-            regression(self.shown, self.states),
-            Scaling(self.states.mean(0), self.deviation),
-        )
+        start = regression(self.shown, self.states)
+        outputs = Scaling(self.states.mean(axis=0), self.deviation)
 
         def learn(rows: slice) -> Transform:
             table = np.random.default_rng(0).permutation(np.unique(tables[2][rows], axis=0))[:1000]

@@ -4,6 +4,7 @@ Their noise model is an atom at each resting value. So a row is a direction of t
 sits on such values, and the source's model tells which direction is which channel.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +12,7 @@ from scipy.optimize import linear_sum_assignment
 
 from tail_dist.maps import AffineMap
 from tail_dist.methods.learned.candidate import Candidate
+from tail_dist.methods.learned.noise import extra_variance
 from tail_dist.methods.learned.objective import Objective
 from tail_dist.methods.learned.whitening import correlations, moving, regression, whitening
 
@@ -23,50 +25,53 @@ RIDGES = np.geomspace(0.3, 1e-3, ROUNDS)
 
 def with_rare_rows(objective: Objective, candidate: Candidate) -> Candidate:
     """Set every row that is not smooth anew. Where nothing is found, it holds its resting value."""
-    model, seen = objective.model, objective.steps.after
-    rest, deviation, rare = model.rest.numpy(), model.deviation.numpy(), model.rare.numpy()
-    others, free = np.setdiff1d(np.arange(len(rest)), objective.smooth), candidate.free
+    model, seen, free = objective.model, objective.steps.after, candidate.free
+    rest, rare, is_dense = model.rest.numpy(), model.rare.numpy(), bool(free.all())
+    others = np.setdiff1d(np.arange(len(rest)), objective.smooth)
     candidate = candidate.with_rows(others, np.zeros((len(others), seen.shape[1])), rest[others])
-    is_dense = bool(free.all())
     columns = np.flatnonzero(moving(seen) & (is_dense | ~candidate.affine.weight.any(axis=0)))
     if not (len(rare) and len(columns)):
         return candidate
-    expected = _expected(objective, candidate)
-    is_flag, seen = model.levels.numpy()[rare] == 2, seen[:, columns]
-    signals = seen
+    # A signal is what may carry a rare channel: a spare channel, or in a mix, a direction.
+    expected, signals = _expected(objective, candidate), seen[:, columns]
+    is_flag = model.levels.numpy()[rare] == 2
     if is_dense:
-        resting = [_resting(seen, each)(seen) for each in expected.T[~is_flag]]
-        signals = np.hstack([_switches(objective, expected)(objective.steps.after), *resting])
+        resting = [_resting(signals, each)(signals) for each in expected.T[~is_flag]]
+        signals = np.hstack([_switches(objective, expected)(seen), *resting])
+    for at, partner, sign in _partners(expected, is_flag, signals, may_share=is_dense):
+        row, own = rare[at], columns if is_dense else columns[[partner]]
+        if is_flag[at]:
+            rests_high = expected[:, at].max() < -expected[:, at].min()
+            found = regression(seen[:, own], _raised(sign * signals[:, [partner]]) - rests_high)
+            unit = float((model.high - model.low)[row])
+        else:
+            found, unit = _resting(seen[:, own], expected[:, at]), float(model.deviation[row])
+        weight = np.zeros((1, seen.shape[1]))
+        weight[:, own] = unit * found.weight
+        candidate = candidate.with_rows(np.array([row]), weight, unit * found.bias + rest[row])
+    return replace(candidate, free=free) if is_dense else candidate
+
+
+def _partners(
+    expected: np.ndarray, is_flag: np.ndarray, signals: np.ndarray, may_share: bool
+) -> Iterator[tuple[int, int, float]]:
+    """Each rare channel that a signal goes with, that signal, and its sign."""
     if not signals.shape[1]:
-        return candidate
+        return
     likeness, is_sharp = correlations(expected, signals), _blur(signals, _raised(signals)) < BLUR
     # A long stay in one pose repeats one piece of evidence.
     switched = np.diff(_raised(signals)[:, is_sharp], axis=0, prepend=0).any(axis=1)
     roots = np.bincount(runs := np.cumsum(switched))[runs, None] ** -0.5
     sides = (roots * (each - np.median(each, axis=0)) for each in (expected[:, is_flag], signals))
     likeness[is_flag] = is_sharp * correlations(*sides)
-    partners = dict(zip(*linear_sum_assignment(likeness**2, maximize=True), strict=True))
-    for at, row in enumerate(rare):
+    assigned = np.zeros_like(likeness)
+    pairs = linear_sum_assignment(likeness**2, maximize=True)
+    assigned[pairs] = likeness[pairs]
+    for at, own in enumerate(assigned):
         # Flags that have only ever flipped together show as one direction, which serves them all.
-        column = partners.get(at, 0)
-        if is_dense and (at not in partners or not likeness[at, column]):
-            column = np.abs(likeness[at]).argmax()
-        elif at not in partners:
-            continue
-        if abs(likeness[at, column]) < LEAST_CORRELATION:
-            continue
-        own = slice(None) if is_dense else [column]
-        if is_flag[at]:
-            raised = _raised(np.sign(likeness[at, column]) * signals[:, [column]])
-            if expected[:, at].max() < -expected[:, at].min():
-                raised = raised - 1
-            found, unit = regression(seen[:, own], raised), float((model.high - model.low)[row])
-        else:
-            found, unit = _resting(seen[:, own], expected[:, at]), deviation[row]
-        weight = np.zeros((1, free.shape[1]))
-        weight[:, columns[own]] = unit * found.weight
-        candidate = candidate.with_rows(np.array([row]), weight, unit * found.bias + rest[row])
-    return replace(candidate, free=free) if is_dense else candidate
+        row = likeness[at] if may_share and not own.any() else own
+        if abs(row[partner := int(np.abs(row).argmax())]) >= LEAST_CORRELATION:
+            yield at, partner, np.sign(row[partner])
 
 
 def without_leaks(objective: Objective, dense: Candidate) -> list[Candidate]:
@@ -94,8 +99,12 @@ def _blur(signals: np.ndarray, raised: np.ndarray) -> np.ndarray:
 
 
 def _expected(objective: Objective, candidate: Candidate) -> np.ndarray:
+    """(steps, rare) the model's guess, less the extra noise, which it would take for impacts."""
     model, steps = objective.model, objective.mapped(candidate, objective.point(candidate))[:3]
-    return model.expected_events(model.inputs(*steps[:2]), model.innovations(*steps)).numpy()
+    error, scale = model(*steps)
+    extra = extra_variance(error, scale.square())
+    innovations = model.innovations(*steps) - error * extra / (extra + scale.square())
+    return model.expected_events(model.inputs(*steps[:2]), innovations).numpy()
 
 
 def _switches(objective: Objective, expected: np.ndarray) -> AffineMap:

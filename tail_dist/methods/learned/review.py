@@ -127,11 +127,8 @@ def _doubt_matters(judge: Judge, estimate: Estimate) -> bool:
         return False
     if not source.is_live:
         return True
-    (mean, deviation), layout, rng = (
-        source.spread,
-        source.domain.observations,
-        np.random.default_rng(4),
-    )
+    (mean, deviation), layout = source.spread, source.domain.observations
+    rng = np.random.default_rng(4)
     held = estimate.transform(np.zeros(problem.target.observations.size))
 
     def request(policy: int) -> EpisodeRequest:

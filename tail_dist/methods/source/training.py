@@ -16,10 +16,10 @@ from torch import Tensor
 from tail_dist.methods.source.dynamics import Dynamics, student_loss
 from tail_dist.methods.source.transitions import Transitions
 
-CACHE_VERSION = 2
+CACHE_VERSION = 3
 """Part of the cache's key. Raise it when the model, its data or its training changes."""
 BATCH = 384
-LEARNING_RATE = 0.01
+LEARNING_RATE = 0.03
 MOST_EPOCHS = 100
 
 
@@ -74,10 +74,16 @@ def train(steps: Transitions, updates: int, device: str) -> Dynamics:
     return model.cpu().requires_grad_(False)
 
 
-def descend(loss: Callable[[], Tensor], parameters: Sequence[Tensor], updates: int) -> None:
+def descend(
+    loss: Callable[[], Tensor],
+    parameters: Sequence[Tensor],
+    updates: int,
+    peak: float = LEARNING_RATE,
+) -> None:
     """Adam in the eigenbasis of each matrix's gradient covariance: SOAP (Vyas et al., 2024).
 
     On these small regressions it needs a quarter of Adam's updates. torch does not have it.
+    The learning rate rises to `peak`, and falls to nothing.
     """
     matrices = [each.detach().view(len(each), -1) for each in parameters]
     means, squares = ([torch.zeros_like(each) for each in matrices] for _ in range(2))
@@ -85,18 +91,19 @@ def descend(loss: Callable[[], Tensor], parameters: Sequence[Tensor], updates: i
     bases: dict[int, list[Tensor]] = {}
     for update in range(updates):
         progress = (update + 1) / updates
-        rate = LEARNING_RATE * min(20 * progress, 1.01 - progress)
+        rate = peak * min(20 * progress, 1.01 - progress)
         with torch.enable_grad():
             gradients = torch.autograd.grad(loss(), parameters)
         for at, matrix in enumerate(matrices):
             gradient = gradients[at].reshape(matrix.shape)
-            if update % 2 == 0:
-                covariances[at][0].addmm_(gradient, gradient.T, beta=0.97)
-                covariances[at][1].addmm_(gradient.T, gradient, beta=0.97)
-            if update < 10 or update % 40 == 0:
+            if update < 10 or update % 4 == 0:
+                covariances[at][0].addmm_(gradient, gradient.T, beta=0.95)
+                covariances[at][1].addmm_(gradient.T, gradient, beta=0.95)
+            if update < 10 or update % 60 == 0:
                 bases[at] = [torch.linalg.eigh(c.double())[1].to(c.dtype) for c in covariances[at]]
             left, right = bases[at]
             means[at].lerp_(gradient, 0.1)
             squares[at].lerp_((left.T @ gradient @ right).square(), max(0.03, 1 / (update + 1)))
             step = left.T @ means[at] @ right / (squares[at].sqrt() + 1e-9)
-            matrix.addmm_(left @ step, right.T, alpha=-rate)
+            # After a change of basis the squares are out of date, and may allow a huge step.
+            matrix.addmm_(left @ step.clamp_(-1, 1), right.T, alpha=-rate)

@@ -134,3 +134,20 @@ def test_history_in_another_layout(stacked, order, words):
     verdict, (change,), _ = repair(stacked, {"kind": "permute", "order": order.ravel().tolist()})
     assert (verdict, change["kind"]) == ("restored", "history")
     assert words in change["text"]
+
+
+@pytest.mark.slow
+def test_a_landers_mixed_speeds_and_leg_contacts_behind_noise(bench):
+    lander = bench("LunarLander")
+    deviation = lander.states.std(axis=0)
+    specs = (
+        {"kind": "noise", "deviation": (0.02 * deviation).tolist()},
+        {"kind": "dense", "seed": 10},
+    )
+
+    def target():
+        return distort(lander.make_source(), specs)
+
+    outcome, _ = lander.adapt(target, 5000, seed=10)
+    errors = outcome.undo.transform(truth(target()).forward(lander.states)) - lander.states
+    assert (np.sqrt(np.mean(errors**2, axis=0)) < 0.25 * deviation).all()
