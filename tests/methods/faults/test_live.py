@@ -8,6 +8,7 @@ import pytest
 from onnxruntime import InferenceSession
 from typer.testing import CliRunner
 
+import tail_dist
 from tail_dist.cli import app
 from tail_dist.episodes.recordings import read_probes, read_recording
 from tail_dist.rollout.spaces import action_spec
@@ -111,6 +112,15 @@ def test_record_makes_up_nothing_like_the_declared_100(arguments, most):
     assert CliRunner().invoke(app, command).exit_code == 0
     sent = np.concatenate([each.actions for each in read_recording("log.npz").episodes])
     assert 0.5 < np.abs(sent).max() <= most
+
+
+@pytest.mark.slow
+def test_actors_collect_what_an_estimator_learns_from(ray_cluster):
+    target = {"distortions": [{"kind": "delay", "steps": 4}]}
+    result = tail_dist.adapt(
+        reach, Arm, target, workers=1, source_workers=1, tracking=False, score_episodes=5
+    )
+    assert result.verdict == "restored" and result.undo.has_memory and result.score.recovery > 0.97
 
 
 @pytest.mark.slow

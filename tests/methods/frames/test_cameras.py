@@ -82,6 +82,15 @@ def test_adapt_restores_bgr_turned_and_rescaled_frames_exactly(tmp_path):
     assert {each.observations.dtype.name for file in stored for each in file} == {"uint8"}
 
 
+@pytest.mark.slow
+def test_actors_probe_rehearse_and_try_a_map_that_colours_grey_frames(ray_cluster, tmp_path):
+    target = partial(open_distorted, grid, {}, [{"kind": "grey"}])
+    options = {"workers": 1, "source_workers": 1, "tracking": False, "out": tmp_path / "run"}
+    result = tail_dist.adapt(seek, grid, target, target_steps=2000, **options)
+    assert result.verdict == "restored" and result.undo.transform.retouch is not None
+    assert score(result.undo, result.policy.policy, grid, target, 20).recovery > 0.95
+
+
 def test_an_untouched_target_is_unchanged():
     assert adapted([], steps=200)[0].verdict == "unchanged"
 
