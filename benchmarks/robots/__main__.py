@@ -53,12 +53,13 @@ def main(argv: list[str] | None = None) -> None:
     if not options.policies and any(isinstance(ROBOTS[name], Zoo) for name in options.robot or ()):
         parser.error("Hopper and HalfCheetah need --policies")
 
+    multiprocessing.set_forkserver_preload(["benchmarks.robots.cases", "torch"])
     for case in () if options.report else cases(options):
         if (path := options.results / f"{case.name}.json").exists():
             continue
         folder = options.policies if isinstance(ROBOTS[case.robot], Zoo) else options.robots
         arguments = folder, options.results, options.episodes, options.cache
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as fresh:
             row = fresh.submit(case.run, *arguments).result()
         save(path, row)
         print(report.line(row), flush=True)

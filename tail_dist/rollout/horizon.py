@@ -1,5 +1,7 @@
 """Trying the policies in the source before any target step, and finding how long episodes run."""
 
+from collections.abc import Iterable
+
 import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
@@ -34,11 +36,11 @@ def find_horizon(source: Runner, limit: int | None = None) -> int:
     """The most steps of an episode: `limit`, the source's time limit, or the longest seen."""
     limit = limit or _time_limit(source._envs[0])
 
-    def run(drive: Drive, steps: int, count: int) -> list[Episode]:
-        return source.run([EpisodeRequest(drive, steps, seed) for seed in range(count)])
+    def run(drive: Drive, steps: int, seeds: Iterable[int]) -> list[Episode]:
+        return source.run([EpisodeRequest(drive, steps, seed) for seed in seeds])
 
     drives = [Drive(index) for index in range(len(source.policies))]
-    firsts = [run(drive, min(limit or ENDLESS, ENDLESS), 1)[0] for drive in drives]
+    firsts = [run(drive, min(limit or ENDLESS, ENDLESS), [0])[0] for drive in drives]
     if limit is not None:
         return limit
     if not all(episode.ended for episode in firsts):
@@ -52,11 +54,11 @@ def find_horizon(source: Runner, limit: int | None = None) -> int:
     varied = [
         drive
         for drive, first in zip(drives, firsts, strict=True)
-        if first.terminated or run(drive, steps, 2)[1].steps != first.steps
+        if first.terminated or run(drive, steps, [1])[0].steps != first.steps
     ]
     others = [
         episode
         for drive in (*varied, Drive(action_noise=1.0, limits=used))
-        for episode in run(drive, steps, source.role.lanes)
+        for episode in run(drive, steps, range(source.role.lanes))
     ]
     return max(episode.steps for episode in (*firsts, *others) if episode.ended)

@@ -18,7 +18,8 @@ from tail_dist.rollout.requests import Drive, EpisodeRequest, Script
 from tail_dist.transport import dtw_matrix
 
 FAILURE_STEPS, EPISODES = 100, 4
-STAND_INS, STRENGTHS = 15, np.linspace(*GAP, 5).tolist()
+STAND_INS, STRENGTHS = 8, np.linspace(*GAP, 16).tolist()
+"""A gait can change abruptly with the load, so the strengths lie close together."""
 KICKED = 0.02
 """The share of actions that get noise. On all, it would keep a runner from its full speed."""
 
@@ -135,7 +136,7 @@ def stand_ins(source: Source, objective: Objective) -> list[Episode]:
     policy = source.problem.policies[0]
     for gap in gaps:
         faulty = Faulty(policy, structure, gap, bare, 2, noise, gaps=idle_start(found))
-        episodes = faulty.run(source, STAND_INS // len(gaps), source.problem.horizon, rng)
+        episodes = faulty.run(source, max(2, STAND_INS // len(gaps)), source.problem.horizon, rng)
         # An episode echoes what the motors got, and lacks the noise.
         shown = np.array(faulty.retraced(episodes).shown).swapaxes(0, 1)
         seen += [

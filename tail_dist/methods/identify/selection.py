@@ -36,7 +36,8 @@ def best_of(objective: Objective, hypotheses: Sequence[Hypothesis]) -> list[Hypo
 def simplified(objective: Objective, hypothesis: Hypothesis, faults: Sequence[Fault]) -> Hypothesis:
     """With these faults as simple as fits."""
     for fault in faults:
-        options = [hypothesis + each for each in fault.simpler(hypothesis.inside(fault.stage))]
+        simpler = fault.simpler(hypothesis.inside(fault.stage))
+        options = [hypothesis + f for f in simpler if fault.absorbs_gap or f.price <= fault.price]
         if fault.absorbs_gap:
             options = [_with_usual_physics(objective, each) for each in options]
         for simplest in best_of(objective, options)[:1]:
