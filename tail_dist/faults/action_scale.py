@@ -18,10 +18,8 @@ from tail_dist.faults.units import RATIOS, factor_price, familiar_factors, named
 from tail_dist.maps import ActionMap
 from tail_dist.maps.explain import Change
 
-FACTORS = (
-    *(factor for ratio in RATIOS[1:] for factor in (ratio, 1 / ratio)),
-    *np.geomspace(0.1, 10, 48).tolist(),
-)
+FACTORS = (*RATIOS[1:], *(1 / each for each in RATIOS[1:]), *np.geomspace(0.1, 10, 48).tolist())
+"""Those that are tried for one servo."""
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,9 @@ SHAKINGS = (20, 0.5)
 """The random swaps a joint before each fit. With none, a fit would only confirm its own order."""
 HOT, WARM, COLD = 30.0, 8.0, 1.0
 """Temperatures, in nats."""
-CLIMBS, CLIMB_STEPS, NEIGHBOURS, MOST_EXCHANGES, KEPT = 4, 16, 64, 6, 12
+CLIMBS, CLIMB_STEPS, NEIGHBOURS, KEPT = 4, 16, 64, 12
+"""Each climb replays so many steps of so many neighbours, and keeps so many."""
+MOST_EXCHANGES = 6
 BLUR = 0.03
 """The noise, in deviations, that keeps the model from leaning on an exact relation."""
 

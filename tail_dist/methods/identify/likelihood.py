@@ -69,9 +69,13 @@ class Likelihood:
     def rows(self) -> int:
         return int(np.isfinite(self.logged[..., 0]).sum())
 
-    def of_replay(self, replay: np.ndarray) -> Self:
-        """With this in the log's place."""
-        return replace(self, logged=replay + 0 * self.logged)
+    def null(self, logs: np.ndarray) -> np.ndarray:
+        """(channels,) the loss a step when each of these, like `best`, is taken for the log."""
+        losses = []
+        for draw in range(logs.shape[1]):
+            other = replace(self, logged=logs[:, draw] + 0 * self.logged)
+            losses.append(other.losses(np.delete(self.best, draw, axis=1)) / other.rows)
+        return np.mean(losses, axis=0)
 
     def residuals(self, replays: np.ndarray) -> np.ndarray:
         """r, for as many steps and episodes as are replayed. 0 where a step does not count."""

@@ -11,13 +11,13 @@ from tail_dist.faults import Hypothesis, Stage
 from tail_dist.faults.fault import WORTH, worth
 from tail_dist.methods.identify.likelihood import Likelihood
 from tail_dist.methods.identify.replays import Replays, until_fall
+from tail_dist.methods.identify.windows import MOST_WINDOWS, side_by_side, windows
 from tail_dist.methods.source.knowledge import Source
 from tail_dist.methods.source.simulators import Replayer, Simulator
 from tail_dist.rollout.requests import Script
 
 ONE, REPLAYS, SCORED, STAND_INS = range(1), range(4), range(-8, 4), range(-20, 0)
-"""The draws for a quick look, for the misfit, for the loss, and for the noise model."""
-MOST_REPLAYED_STEPS, MOST_WINDOWS = 120, 24
+"""The draws of `Replays` for a quick look, the misfit, the loss and the noise model."""
 QUICK_EPISODES = 2
 EXPLAINED = 1.0
 """The misfit, in nats a step and channel, up to which a hypothesis explains the steps."""
@@ -44,20 +44,8 @@ class Objective:
         self.structure, self.own_misfit = source.structure, own_misfit
         self.whole = [episode.observations for episode in episodes[:MOST_WINDOWS]]
         self._heads = [episode.head(2 * WORTH) for episode in episodes[:QUICK_EPISODES]]
-        self.episodes = _windows(episodes, simulator)
-        rows = np.arange(max(episode.steps for episode in self.episodes) + 1)
-        self.logged = np.stack(
-            [
-                np.where(
-                    rows[:, None] > each.steps, np.nan, each.observations[rows.clip(max=each.steps)]
-                )
-                for each in self.episodes
-            ],
-            axis=1,
-        )
-        self.actions = np.stack(
-            [each.actions[rows[:-1].clip(max=each.steps - 1)] for each in self.episodes], axis=1
-        )
+        self.episodes = windows(episodes, simulator)
+        self.logged, self.actions = side_by_side(self.episodes)
         self._replays = Replays(simulator, self.structure, self.actions)
         self._fit_noise(hypothesis)
 
@@ -81,9 +69,8 @@ class Objective:
         for name in ("_null", "margin", "tolerance"):
             vars(self).pop(name, None)
         least, self.counted = self._in_target()
-        [stand_ins], [best] = (
-            self.predictions([hypothesis], each) for each in (STAND_INS, REPLAYS)
-        )
+        [stand_ins] = self.predictions([hypothesis], STAND_INS)
+        [best] = self.predictions([hypothesis], REPLAYS)
         self.likelihood = Likelihood.of(self.logged, least, stand_ins, best)
         self.worth = worth(self.likelihood.rows)
         self.weight = self.worth / self.likelihood.rows
@@ -104,12 +91,10 @@ class Objective:
         return self._losses(self.predictions(hypotheses, ONE, steps, episodes))
 
     def step_loss(self, hypothesis: Hypothesis) -> float:
-        seen = [
-            Episode(
-                hypothesis.read(each.observations), hypothesis.drive(Script(each.actions)).actions
-            )
-            for each in self._heads
-        ]
+        seen = []
+        for each in self._heads:
+            felt = hypothesis.drive(Script(each.actions)).actions
+            seen.append(Episode(hypothesis.read(each.observations), felt))
         return worth(sum(each.steps for each in seen)) * self.source.linear_model.step_loss(seen)
 
     def expected(self, hypothesis: Hypothesis) -> np.ndarray:
@@ -171,18 +156,15 @@ class Objective:
     @cached_property
     def margin(self) -> float:
         """By how much the loss of one healthy stand-in may beat that of another."""
-        replays = self.likelihood.best
-        return 1.5 * float(
-            self._losses(np.split(replays, len(REPLAYS), axis=1)).sum(axis=1).std(ddof=1)
-        )
+        replays = np.split(self.likelihood.best, len(REPLAYS), axis=1)
+        return 1.5 * float(self._losses(replays).sum(axis=1).std(ddof=1))
 
     @property
     def misfit(self) -> np.ndarray:
         return self.misfit_of(self.hypothesis)
 
     def misfit_of(self, hypothesis: Hypothesis) -> np.ndarray:
-        excess = self.by_channel([hypothesis])[0] - self._null
-        return excess / self.worth - self.own_misfit
+        return self.by_channel([hypothesis])[0] / self.worth - self._null - self.own_misfit
 
     @property
     def is_explained(self) -> bool:
@@ -199,20 +181,13 @@ class Objective:
         best, replays = self._best, self.likelihood.best
         noise = self.sensor_noise(best) * np.random.default_rng(0).standard_normal(replays.shape)
         noisy = replays + best.show(noise) - best.show(0 * noise)
-        return EXPLAINED + (self._own_losses(noisy) - self._null).sum() / self.worth / self._count
+        excess = self.counted * self.likelihood.null(noisy) - self._null
+        return EXPLAINED + excess.sum() / self._count
 
     @cached_property
     def _null(self) -> np.ndarray:
-        return self._own_losses(self.likelihood.best)
-
-    def _own_losses(self, logs: np.ndarray) -> np.ndarray:
-        """(target channels,) of each replay when it is taken for the log, against the others."""
-        losses = []
-        for draw in REPLAYS:
-            likelihood = self.likelihood.of_replay(logs[:, draw])
-            others = np.delete(self.likelihood.best, draw, axis=1)
-            losses.append(likelihood.losses(others) / likelihood.rows)
-        return self.worth * self.counted * np.mean(losses, axis=0)
+        """(target channels,) the loss a step that a healthy target has."""
+        return self.counted * self.likelihood.null(self.likelihood.best)
 
     @property
     def _count(self) -> float:
@@ -249,18 +224,3 @@ class Objective:
         if starts.shape[-1] == self.structure.size:
             return starts
         return np.tile(self.structure.mean, (len(starts), 1))
-
-
-def _windows(episodes: Sequence[Episode], simulator: Simulator) -> list[Episode]:
-    """The starts of a few episodes for a replay, and pieces from all over them for a model."""
-    length, episodes = simulator.window, [episode for episode in episodes if episode.steps]
-    if simulator.is_replay:
-        heads = [episode.head(length) for episode in episodes]
-        taken = np.cumsum([0] + [head.steps for head in heads])
-        return heads[: min(int(np.searchsorted(taken, MOST_REPLAYED_STEPS)), MOST_WINDOWS)]
-    places = [(each, at) for each in episodes for at in range(0, max(each.steps - 3, 1), length)]
-    chosen = np.linspace(0, len(places) - 1, min(len(places), MOST_WINDOWS)).astype(int)
-    return [
-        Episode(each.observations[at : at + length + 1], each.actions[at : at + length])
-        for each, at in (places[row] for row in chosen)
-    ]

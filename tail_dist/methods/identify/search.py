@@ -1,25 +1,23 @@
 """The search over faults: add or change the one that lowers the loss most, until none does."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import compress
 
 import numpy as np
 
 from tail_dist.episodes import Episode
 from tail_dist.faults import FAULTS, Fault, Hypothesis
-from tail_dist.faults.fault import ANY_FAULT
 from tail_dist.faults.physics import Physics
 from tail_dist.maps import ActionMap, UndoMap
+from tail_dist.methods.identify.candidates import promising, shortlist
 from tail_dist.methods.identify.diagnosis import SHARP, Diagnosis
-from tail_dist.methods.identify.objective import MOST_WINDOWS, Objective
-from tail_dist.methods.identify.selection import LOCAL_SHARE, TIE, best_of, settled, simplified
-from tail_dist.methods.identify.solver import STEPS, solve
+from tail_dist.methods.identify.objective import Objective
+from tail_dist.methods.identify.selection import TIE, best_of, settled
+from tail_dist.methods.identify.windows import MOST_WINDOWS
 from tail_dist.methods.source.knowledge import Source
 from tail_dist.methods.source.simulators import Simulator
 
 MOST_ROUNDS = 8
-HALVING = ((8, 24), (16, 8), (STEPS, 3))
-"""Successive halving: the steps replayed, and how many candidates of one kind go on."""
 FINALISTS = 4
 HOPE, HOPE_SHARE = 10.0, 0.4
 """A finalist gains at least this share of what the best one gains, less so many nats."""
@@ -47,7 +45,7 @@ def diagnose(
     bare = Objective(source, layout, simulator, episodes, healthy, own_misfit)
     if layout.size != structure.size:
         kinds = [kind for kind in FAULTS if kind.resizes]
-        first = [each for kind in kinds for each in _shortlist(bare, kind.candidates(bare))]
+        first = [each for kind in kinds for each in shortlist(bare, kind.candidates(bare))]
         return _search(bare.at(best_of(bare, first)[0]), kinds)
 
     # A catch-all can mimic the named kinds, so it is searched for apart from them.
@@ -57,8 +55,10 @@ def diagnose(
     changed = sum(len(fault.witnesses) for fault in wired.hypothesis if fault.is_catch_all)
     if simulator.is_replay and wired.misfit < SHARP / 2 and changed > WHOLESALE * structure.size:
         return wired
-    # First readings that are mostly wrong, and that no wiring explains, are a dense mix's.
-    if not wired.is_explained and np.mean(bare.start_errors(healthy) != 0) > 0.5:
+    # First readings that are mostly wrong, and that no wiring explains, are a dense mix's. Only
+    # servos can have another zero in both readings and targets.
+    is_mixed = not wired.is_explained and np.mean(bare.start_errors(healthy) != 0) > 0.5
+    if is_mixed and not structure.joints.are_servos:
         return Diagnosis(bare, [])
     found = _search(bare.at(inner), [kind for kind in FAULTS if not kind.is_catch_all])
     if found.hypothesis.named and (simulator.is_replay or not found.is_sharp):
@@ -91,7 +91,7 @@ def _search(objective: Objective, kinds: Sequence[type[Fault]]) -> Diagnosis:
     """Candidates are ranked under the best one's noise model, and finalists under all of theirs."""
     visited = {objective.hypothesis}
     for _ in range(MOST_ROUNDS):
-        known, tried = objective.hypothesis, _candidates(objective, kinds)
+        known, tried = objective.hypothesis, promising(objective, kinds)
         gains = objective([known]) - objective(tried)
         least = HOPE_SHARE * gains.max(initial=0) - HOPE
         hopeful = [each for each, gain in zip(tried, gains, strict=True) if gain > least]
@@ -113,53 +113,6 @@ def _search(objective: Objective, kinds: Sequence[type[Fault]]) -> Diagnosis:
 def _mean_losses(objectives: Sequence[Objective], hypotheses: Sequence[Hypothesis]) -> np.ndarray:
     """Each noise model suits the hypothesis that it was fitted to, so all have a say."""
     return np.mean([objective(hypotheses) for objective in objectives], axis=0)
-
-
-def _candidates(objective: Objective, kinds: Sequence[type[Fault]]) -> list[Hypothesis]:
-    """The most promising of each kind, with their new numbers fitted. The best come first."""
-    known, promising = objective.hypothesis, []
-    for kind in kinds:
-        for first in _shortlist(objective, kind.candidates(objective)):
-            new = [fault for fault in first if fault not in known]
-            fitted = solve(objective, first, new, 2).hypothesis
-            early, late = (_gains(objective, [first, fitted], steps).max() for steps in (8, STEPS))
-            if early > ANY_FAULT or late > -objective.margin / 4:
-                new = [fault for fault in fitted if fault not in known]
-                promising += best_of(objective, [first, simplified(objective, fitted, new)])[:1]
-    return [each for each in best_of(objective, promising) if each != known]
-
-
-def _shortlist(objective: Objective, candidates: Iterable[Hypothesis]) -> list[Hypothesis]:
-    """By successive halving. The first to lead stays in, since a fault that makes the robot wild
-    soon sends its one replay astray, though it is right.
-    """
-    known = objective.hypothesis
-    left = [
-        each
-        for each in dict.fromkeys(candidates)
-        if each != known and all(fault.price < np.inf or len(fault.numbers) for fault in each)
-    ]
-    leaders = []
-    for steps, kept in HALVING if left else ():
-        prices = np.array([min(each.price, known.price + 100) for each in left])
-        gains = _gains(objective, left, steps)
-        order = np.argsort(min(1, steps / len(objective.actions)) * prices - gains)
-        leaders += [left[order[0]]] * bool(steps == HALVING[0][0] and gains[order[0]] > ANY_FAULT)
-        left = [left[at] for at in order[:kept]]
-    return list(dict.fromkeys([*left, *leaders]))
-
-
-def _gains(objective: Objective, hypotheses: Sequence[Hypothesis], steps: int) -> np.ndarray:
-    """Over the best so far, in one replay. Its luck is in all channels, so where new faults are
-    local, their witnesses may speak alone.
-    """
-    known, gains = objective.hypothesis, []
-    bar, *losses = objective.losses([known, *hypotheses], steps)
-    for hypothesis, own in zip(hypotheses, losses, strict=True):
-        local = [fault for fault in hypothesis if fault.is_local and fault not in known]
-        direct = [(bar - own)[hypothesis.witnesses(fault)].sum() for fault in local]
-        gains.append(max([(bar - own).sum(), *(x for x in direct if x > LOCAL_SHARE * ANY_FAULT)]))
-    return np.array(gains)
 
 
 def _adds_to(both: Hypothesis, named: Hypothesis) -> bool:

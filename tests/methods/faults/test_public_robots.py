@@ -1,4 +1,4 @@
-"""Faults with no inverse, each named from one whole run of a public robot with a reality gap."""
+"""Faults named from one run of a public robot with a reality gap."""
 
 from dataclasses import replace
 from functools import cache
@@ -9,6 +9,11 @@ from benchmarks.robots.faults import is_right, make_faults
 from benchmarks.robots.robots import ROBOTS
 from tail_dist.config import make_config
 from tail_dist.envs.distortions import distort
+from tail_dist.faults import Hypothesis
+from tail_dist.faults.physics import Physics
+from tail_dist.methods.identify.objective import Objective
+from tail_dist.methods.identify.rehearsal import stand_ins
+from tail_dist.methods.verify.verdict import Judge
 from tail_dist.rollout.requests import Drive, EpisodeRequest
 from tail_dist.rollout.runner import Role, Runner
 from tests.methods.faults.conftest import studied
@@ -22,6 +27,19 @@ def opened(robot, folder):
     settings = ROBOTS[robot].settings(folder)
     make = make_config(settings).source.maker()
     return make, studied(make, settings["policy"], STEPS)
+
+
+def runs(make, source, specs, seeds, steps=STEPS):
+    runner = Runner(lambda: distort(make(), specs), Role.TARGET, source.problem.policies)
+    episodes = runner.run([EpisodeRequest(Drive(0), steps, seed) for seed in seeds])
+    return [replace(each, rewards=None) for each in episodes]
+
+
+def explained(folder, robot, fault, seed, steps):
+    make, source = opened(robot, folder)
+    made = make_faults(fault, make().unwrapped, seed)
+    specs = [{"kind": "gap", "seed": seed}, *(each.spec for each in made)]
+    return named(source, *runs(make, source, specs, [seed], steps))[1], made
 
 
 @pytest.mark.slow
@@ -41,10 +59,35 @@ def opened(robot, folder):
     ],
 )
 def test_it_is_named_and_nothing_else_is(robots_dir, robot, fault):
-    make, source = opened(robot, robots_dir)
-    made = make_faults(fault, make().unwrapped, 1)
-    specs = [{"kind": "gap", "seed": 1}, *(each.spec for each in made)]
-    runner = Runner(lambda: distort(make(), specs), Role.TARGET, source.problem.policies)
-    [run] = runner.run([EpisodeRequest(Drive(0), STEPS, 1)])
-    changes = named(source, replace(run, rewards=None))[1]
+    changes, made = explained(robots_dir, robot, fault, 1, STEPS)
     assert is_right(changes, made), changes
+
+
+@pytest.mark.parametrize(
+    ("robot", "fault", "seed"),
+    [
+        # Replays of this trot drift, so that by luck an offset or another factor suits them.
+        ("go1", "one_action_scale", 2),
+        ("go1", "one_action_scale", 19),
+        # The linear model's best order has the hips and ankles of left and right mixed up.
+        pytest.param("g1", "random_order", 10, marks=pytest.mark.slow),
+        # Its arms move little, so their sensors' noise is much of the misfit.
+        pytest.param("g1", "tilt", 15, marks=pytest.mark.slow),
+    ],
+)
+def test_a_hundred_steps_give_the_very_fault_and_not_one_like_it(robots_dir, robot, fault, seed):
+    changes, made = explained(robots_dir, robot, fault, seed, 100)
+    assert is_right(changes, made), changes
+
+
+@pytest.mark.slow
+def test_a_gait_that_the_gap_changes_passes_and_one_that_a_late_sensor_changes_does_not(robots_dir):
+    make, source = opened("g1", robots_dir)
+    gap, late = {"kind": "gap", "seed": 11}, {"kind": "delay", "steps": 1}
+    healthy, faulty = (runs(make, source, specs, range(110, 113)) for specs in ([gap], [gap, late]))
+    sound = Hypothesis() + Physics(source.structure)
+    objective = Objective(source, source.domain.observations, source.simulator, healthy, sound)
+    judge, others = Judge(source), stand_ins(source, objective)
+    assert judge.behaviour([healthy], False)[1], "it does walk otherwise than in the source"
+    assert not judge.behaviour([healthy], False, others)[1]
+    assert judge.behaviour([faulty], False, others)[1]
