@@ -35,6 +35,16 @@ def test_a_limit_that_the_policy_never_meets_is_found():
     assert horizon(HiddenLimit) == 30
 
 
+def test_episodes_that_are_cut_at_varied_steps_give_the_longest():
+    class Varied(HiddenLimit):
+        def reset(self, **arguments):
+            start = super().reset(**arguments)
+            self.steps = 25 - arguments["seed"] % 7
+            return start
+
+    assert horizon(Varied, lambda batch: [0] * len(batch)) == 11
+
+
 def test_a_source_that_never_ends_is_refused():
     with pytest.raises(InputError, match=r"never ends an episode.*max_episode_steps"):
         horizon(Grid, lambda batch: [0] * len(batch))
