@@ -14,7 +14,7 @@ from tail_dist.methods.trials import TRIAL_STEPS, Proposal, Trials
 from tail_dist.methods.verify.assessment import Assessment, Review
 from tail_dist.methods.verify.verdict import PARTLY, Judge
 
-SETTLED = 0.05
+SETTLED = 0.03
 """A map that new steps move by less than this many deviations needs no more of them."""
 
 
