@@ -55,10 +55,7 @@ def diagnose(
     changed = sum(len(fault.witnesses) for fault in wired.hypothesis if fault.is_catch_all)
     if simulator.is_replay and wired.misfit < SHARP / 2 and changed > WHOLESALE * structure.size:
         return wired
-    # First readings that are mostly wrong, and that no wiring explains, are a dense mix's. Only
-    # servos can have another zero in both readings and targets.
-    is_mixed = not wired.is_explained and np.mean(bare.start_errors(healthy) != 0) > 0.5
-    if is_mixed and not structure.joints.are_servos:
+    if not wired.is_explained and _starts_mixed(bare):
         return Diagnosis(bare, [])
     found = _search(bare.at(inner), [kind for kind in FAULTS if not kind.is_catch_all])
     if found.hypothesis.named and (simulator.is_replay or not found.is_sharp):
@@ -85,6 +82,18 @@ def misfit_behind(
     own_misfit = old.own_misfit if undo.source.size == undo.target.size else 0.0
     objective = Objective(source, undo.source, old.simulator, seen, healthy, own_misfit)
     return objective.mean_misfit(healthy)
+
+
+def _starts_mixed(bare: Objective) -> bool:
+    """Whether first readings are mostly wrong, as behind a dense mix, and not only in the servos
+    and the IMU, which named faults can shift. The joints' speeds start too scattered to tell."""
+    structure, is_wrong = bare.structure, bare.start_errors(bare.hypothesis) != 0
+    joints = structure.joints
+    named = np.concatenate(
+        [joints.positions[: len(joints) * joints.are_servos], *structure.vectors.values()]
+    )
+    others = np.setdiff1d(structure.sensed, named)
+    return bool(np.delete(is_wrong, joints.speeds).mean() > 0.5 and is_wrong[others].sum() > 1)
 
 
 def _search(objective: Objective, kinds: Sequence[type[Fault]]) -> Diagnosis:
