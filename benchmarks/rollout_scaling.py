@@ -1,6 +1,7 @@
 """How collecting target episodes scales with rollout actors, and where the learner limits it.
 
-    python -m benchmarks.rollout_scaling [simulator] [hardware] [replays] [learner]
+    python -m benchmarks.rollout_scaling [simulator] [hardware] [search] [learner]
+    python -m benchmarks.rollout_scaling search --robot g1 --robots ROBOTS
 
 Target episodes take the path of a real run: the step ledger, and its files on disk.
 """
@@ -16,6 +17,9 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 
+from benchmarks.robots.cases import Bench
+from benchmarks.robots.faults import make_faults
+from benchmarks.robots.robots import ROBOTS
 from tail_dist.cluster.embedded import ray_session
 from tail_dist.cluster.placement import place
 from tail_dist.cluster.rollouts import RolloutActors
@@ -23,10 +27,16 @@ from tail_dist.cluster.settings import ClusterSettings
 from tail_dist.cluster.sources import SourceActors
 from tail_dist.cluster.threads import threads_limited
 from tail_dist.config import environment
+from tail_dist.envs.servos import read_servos
+from tail_dist.methods.identify.search import diagnose
+from tail_dist.methods.problem import Problem
+from tail_dist.methods.settings import SourceSettings, TailSettings
+from tail_dist.methods.source.knowledge import Source
+from tail_dist.methods.source.simulators import Replayer
 from tail_dist.rollout.domains import LiveDomain
 from tail_dist.rollout.ledger import StoredLedger
 from tail_dist.rollout.pools import LocalPool
-from tail_dist.rollout.requests import EpisodeRequest, Script
+from tail_dist.rollout.requests import Drive, EpisodeRequest, Script
 from tail_dist.rollout.runner import Role, Runner
 
 STEP_SECONDS = 0.01
@@ -79,36 +89,38 @@ def compare(name: str, make_env: Callable[[], gym.Env], many: int, count: int, s
     print(f"{name}: 1 actor {one:,.0f} steps/s, {many} actors {several:,.0f}: {several / one:.2f}×")
 
 
-def replays(name: str = "HalfCheetah-v5", count: int = 1000, steps: int = 25) -> None:
-    """Short scripts in the source, as a search asks for them. The ways take turns."""
-    make_env, rng = environment(name).maker(), np.random.default_rng(0)
-    env, runner = make_env(), Runner(make_env, Role.SOURCE)
-    scripts = [Script(runner.actions.sample(rng, steps)) for _ in range(count)]
-    requests = [EpisodeRequest.draw(script, steps, rng) for script in scripts]
-
-    def bare_loop(requests: list[EpisodeRequest]) -> None:
-        for request in requests:
-            env.reset(seed=request.seed)
-            for action in request.behaviour.actions:
-                env.step(action)
-
-    ways = {"a bare loop": bare_loop, "in process": LiveDomain(LocalPool(runner)).collect}
-    with ExitStack() as stack:
+def search(robot: str, folder: Path) -> None:
+    """A whole search for a flipped joint, from one run with a gap. The ways take turns."""
+    bench = Bench(ROBOTS[robot].settings(folder), 0, folder)
+    [made] = make_faults("flip", bench.make_source().unwrapped, 0)
+    target = Runner(
+        partial(bench.target, [{"kind": "gap"}, made.spec]), Role.TARGET, [bench.policy]
+    )
+    log = target.run([EpisodeRequest(Drive(0), 100, 0)])
+    local = LiveDomain(LocalPool(Runner(bench.make_source, Role.SOURCE, [bench.policy])))
+    servos = read_servos(bench.make_source())
+    source = Source(
+        Problem([bench.policy], local, local, bench.horizon, servos=servos), SourceSettings()
+    )
+    ways = {"in process": source.simulator}
+    with ExitStack() as stack, threads_limited(1):
         for workers in (1, 2):
             placement = place(ClusterSettings(), 0)
-            actors = SourceActors({"source": (make_env, Role.SOURCE)}, placement, workers)
+            actors = SourceActors({"source": (bench.make_source, Role.SOURCE)}, placement, workers)
             domain = LiveDomain(stack.enter_context(closing(actors)).pool("source"))
             while domain.pool.size < workers:
-                domain.collect(requests[:100])
-            ways[f"{workers} source actors"] = domain.collect
-        seconds = {way: [] for way in ways}
-        for _ in range(2 * REPEATS):
-            for way, collect in ways.items():
+                domain.collect([EpisodeRequest(Script(log[0].actions), 10, 0)] * 10)
+            ways[f"{workers} source actors"] = Replayer(domain, source.structure)
+        seconds, found = {way: [] for way in ways}, set()
+        for _ in range(2):
+            for way, simulator in ways.items():
                 start = time.perf_counter()
-                collect(requests)
+                found.add(diagnose(source, simulator, log).hypothesis)
                 seconds[way].append(time.perf_counter() - start)
     for way, taken in seconds.items():
-        print(f"{name}, {steps} steps, {way}: {count / min(taken):,.0f} replays/s")
+        ratio = min(seconds["1 source actors"]) / min(taken)
+        print(f"{robot}, {way}: {min(taken):.1f} s, {ratio:.2f}×")
+    print("The same result each time." if len(found) == 1 else "THE RESULTS DIFFER.")
 
 
 class Clocked(LiveDomain):
@@ -123,8 +135,6 @@ class Clocked(LiveDomain):
 
 def learner_limit() -> None:
     """Split Algorithm 1's time. The learner's share does not shrink with more actors."""
-    from tail_dist.methods.problem import Problem
-    from tail_dist.methods.settings import TailSettings
     from tail_dist.methods.tail import run_tail
     from tail_dist.policies.loading import load_policy
 
@@ -153,13 +163,17 @@ def learner_limit() -> None:
 PARTS = {
     "simulator": partial(compare, "HalfCheetah", make_simulator, many=2, count=30, steps=1000),
     "hardware": partial(compare, "10 ms a step", make_hardware, many=16, count=4, steps=50),
-    "replays": replays,
+    "search": search,
     "learner": learner_limit,
 }
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
+    parser.add_argument("--robot", default="pup", choices=ROBOTS, help="for the search")
+    parser.add_argument("--robots", type=Path, default=Path(), help="the public robots' folder")
+    options = parser.parse_args()
+    parts = PARTS | {"search": partial(search, options.robot, options.robots)}
     with ray_session():
-        for part in parser.parse_args().parts or PARTS:
-            PARTS[part]()
+        for part in options.parts or parts:
+            parts[part]()
