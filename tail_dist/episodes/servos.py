@@ -14,3 +14,5 @@ class Servos:
     """(channels,) of a channel that shows scale × angle − pose."""
     action_scale: np.ndarray
     """(actions,) how far a unit of action moves its actuator's control."""
+    parents: np.ndarray
+    """(actions,) the action whose joint carries each one's, and −1 for a joint on the base."""

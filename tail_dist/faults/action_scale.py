@@ -8,6 +8,7 @@ import numpy as np
 
 from tail_dist.faults.fault import (
     Clues,
+    Fault,
     Hypothesis,
     Linear,
     Stage,
@@ -105,6 +106,11 @@ class ActionScale(ActionFactor):
         whole = self.factor * np.prod(strengths)
         factors = () if self.is_measured else (whole, *familiar_factors(whole))
         return (replace(self, factor=factor) for factor in factors)
+
+    def resembles(self, other: Fault) -> bool:
+        if not isinstance(other, ActionScale) or other.actions != self.actions:
+            return False
+        return 0.76 < self.factor / other.factor < 1 / 0.76
 
     def describe(self, clues: Clues) -> Iterator[Change]:
         factor = named_factor(self.factor)

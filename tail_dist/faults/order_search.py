@@ -12,9 +12,9 @@ import numpy as np
 
 from tail_dist.faults.fault import Clues, Hypothesis, as_tuple, earlier
 from tail_dist.faults.physics import Physics, with_random_gap
+from tail_dist.faults.usual_orders import Order
 from tail_dist.rollout.requests import Script
 
-Order = tuple[int, ...]
 STEPS, EPISODES = 24, 3
 """How much of the log is used. Later steps are of a robot on the ground."""
 ROWS_PER_JOINT = 250

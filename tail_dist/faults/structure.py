@@ -29,6 +29,8 @@ class Joints:
     """How far a unit of action moves a servo's position. 0 where the action is a force."""
     pose: np.ndarray | None = None
     """The default pose, which the positions leave out, where the simulator tells."""
+    tree: tuple[int, ...] | None = None
+    """The parent of each, and −1 for one on the base, likewise."""
     speed_residual: float = 0.0
     """Of `differenced_speeds.speed_residual`, in the source."""
 

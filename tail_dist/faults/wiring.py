@@ -57,9 +57,10 @@ class Wiring(Fault):
             fitted = cls(structure, *map(as_tuple, _fit(clues, replays, may_move)))
             snapped, fed = fitted._snapped(clues, inner), np.flatnonzero(fitted.scale)
             # Where most channels have a factor, one near 1 is chance, and must not be rounded.
-            if 2 * np.equal(snapped.scale, fitted.scale)[fed].sum() <= len(fed):
+            is_scaled = 2 * np.sum(np.abs(np.log(np.abs(fitted.scale)[fed])) > 0.2) > len(fed)
+            if not is_scaled or 2 * np.equal(snapped.scale, fitted.scale)[fed].sum() <= len(fed):
                 yield inner + snapped
-            if 2 * np.sum(np.abs(np.log(np.abs(fitted.scale)[fed])) > 0.2) > len(fed):
+            if is_scaled:
                 yield inner + fitted
 
     def show(self, observations: np.ndarray) -> np.ndarray:

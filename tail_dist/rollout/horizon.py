@@ -51,14 +51,15 @@ def find_horizon(source: Runner, limit: int | None = None) -> int:
     steps = min(RANDOM_PATIENCE * max(episode.steps for episode in firsts), ENDLESS)
     used = source.actions.narrowed_to(np.concatenate([episode.actions for episode in firsts]))
     # Two episodes that are cut at the same step have shown the policy's longest.
+    seconds = [run(drive, steps, [1])[0] for drive in drives]
     varied = [
         drive
-        for drive, first in zip(drives, firsts, strict=True)
-        if first.terminated or run(drive, steps, [1])[0].steps != first.steps
+        for drive, first, second in zip(drives, firsts, seconds, strict=True)
+        if first.terminated or second.steps != first.steps
     ]
     others = [
         episode
         for drive in (*varied, Drive(action_noise=1.0, limits=used))
         for episode in run(drive, steps, range(source.role.lanes))
     ]
-    return max(episode.steps for episode in (*firsts, *others) if episode.ended)
+    return max(episode.steps for episode in (*firsts, *seconds, *others) if episode.ended)

@@ -9,7 +9,7 @@ import numpy as np
 from tail_dist.episodes import Episode, ObservationLayout
 from tail_dist.faults import Hypothesis, Stage
 from tail_dist.faults.fault import WORTH, worth
-from tail_dist.methods.identify.likelihood import Likelihood
+from tail_dist.methods.identify.likelihood import MEDIAN_SQUARE, Likelihood
 from tail_dist.methods.identify.replays import Replays, until_fall
 from tail_dist.methods.identify.windows import MOST_WINDOWS, side_by_side, windows
 from tail_dist.methods.source.knowledge import Source
@@ -140,12 +140,12 @@ class Objective:
     def sensor_noise(self, hypothesis: Hypothesis) -> np.ndarray:
         """(channels,) the deviation of white noise that would make the log as rough as it is."""
         structure = self.structure
-        # A third difference has 20 times the noise's variance, and a square 0.455 times its mean.
+        # A third difference has 20 times the noise's variance, and the median is robust to impacts.
         rough, *smooth = (
             np.nanmedian(np.diff(hypothesis.read(each), 3, axis=0) ** 2, axis=(0, 1))
             for each in (self.logged, *self.likelihood.best.swapaxes(0, 1))
         )
-        noise = np.sqrt(np.nan_to_num(rough - 1.5 * smooth[0]).clip(0) / (20 * 0.455))
+        noise = np.sqrt(np.nan_to_num(rough - 1.5 * smooth[0]).clip(0) / (20 * MEDIAN_SQUARE))
         excess, pooled = rough - 1.5 * np.fmax.reduce(smooth), np.zeros(structure.size)
         for term in structure.terms.values():
             # Like sensors are alike in noise, and a roughness that only some have is motion.
@@ -178,9 +178,10 @@ class Objective:
         """The mean misfit up to which the steps are explained. A robot's sensors may be noisy."""
         if not self.structure.joints.are_servos or self.layout.size != self.structure.size:
             return EXPLAINED
-        best, replays = self._best, self.likelihood.best
+        best, [replays] = self._best, self.replays([self._best], REPLAYS)
         noise = self.sensor_noise(best) * np.random.default_rng(0).standard_normal(replays.shape)
-        noisy = replays + best.show(noise) - best.show(0 * noise)
+        # Noise would hide that a fallen replay stands still.
+        noisy = self._shown(best, replays + noise) + 0 * self.likelihood.best
         excess = self.counted * self.likelihood.null(noisy) - self._null
         return EXPLAINED + excess.sum() / self._count
 

@@ -251,7 +251,10 @@ def _as_servos(source: "Source", joints: Joints) -> Joints:
     is_told = (told > 0).all() and 0.5 < np.median(told / measured) < 2
     pose = servos.pose[joints.positions]
     return replace(
-        joints, reach=told if is_told else measured, pose=pose if np.isfinite(pose).all() else None
+        joints,
+        reach=told if is_told else measured,
+        pose=pose if np.isfinite(pose).all() else None,
+        tree=tuple(servos.parents.tolist()) if is_told and len(joints) == spec.size else None,
     )
 
 

@@ -27,6 +27,8 @@ from tail_dist.methods.verify.checks import CHECKS, TOLERATED_GAP, distance
 
 PARTLY = 0.6
 """The gap under which a repair counts as partial."""
+MOST_EXCUSED = 0.45
+"""The gap from which a policy has failed, even if it does so behind a sound driver too."""
 ABANDONED = "The best map found did no better than none, so the map handed back changes nothing."
 PHYSICS = Change(
     "physics",
@@ -41,8 +43,7 @@ class Judge:
 
     @cached_property
     def yardsticks(self) -> list[Yardstick]:
-        source = self.source
-        return [Yardstick(own, source.random, source.features) for own in source.behaviour]
+        return [self._yardstick(own) for own in self.source.behaviour]
 
     @property
     def episode_steps(self) -> int:
@@ -58,7 +59,7 @@ class Judge:
             return self.untried(undo, review, reason)
         seen = [mapped(own, undo) for own in trial]
         gap, reasons = self.behaviour(seen, review.is_tight)
-        if reasons and gap < PARTLY and review.stand_ins is not None and not review.advice:
+        if reasons and gap < MOST_EXCUSED and review.stand_ins is not None and not review.advice:
             gap, reasons = self.behaviour(seen, review.is_tight, review.stand_ins())
         if reasons:
             reasons += review.advice
@@ -103,18 +104,16 @@ class Judge:
     ) -> tuple[float, list[str]]:
         """The worst policy's gap, and what is wrong.
 
-        It is no fault to be far from the source's episodes as the `stand_ins` that stay up are.
+        The first policy also passes the distance check near its `stand_ins` that did not fall.
         """
         sound = [each for each in stand_ins if not self.yardsticks[0].is_fall(each)]
-        healthy = Yardstick(sound, self.source.random, self.source.features) if sound[1:] else None
-        found = []
-        for yardstick, episodes in zip(self.yardsticks, seen, strict=False):
-            is_usual = healthy is not None and not distance(healthy, episodes, is_tight)[1]
-            found += [
-                check(yardstick, episodes, is_tight)
-                for check in CHECKS
-                if not (check is distance and is_usual)
-            ]
+        is_usual = len(sound) > 1 and not distance(self._yardstick(sound), seen[0], is_tight)[1]
+        found = [
+            check(yardstick, episodes, is_tight)
+            for yardstick, episodes in zip(self.yardsticks, seen, strict=False)
+            for check in CHECKS
+            if not (is_usual and check is distance and yardstick is self.yardsticks[0])
+        ]
         reasons = dict.fromkeys(reason for _, reason in found if reason)
         return max(gap for gap, _ in found), list(reasons)
 
@@ -141,6 +140,9 @@ class Judge:
             held_out=flat(assessment.trial) or held_out[:100],
             replay=assessment.review.replay,
         )
+
+    def _yardstick(self, episodes: Sequence[Episode]) -> Yardstick:
+        return Yardstick(episodes, self.source.random, self.source.features)
 
     def _conclude(
         self,

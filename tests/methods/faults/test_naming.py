@@ -6,18 +6,20 @@ import numpy as np
 import pytest
 from scipy.optimize import least_squares
 
-from tail_dist.envs.distortions import truth
+from tail_dist.envs.distortions import distort, truth
 from tail_dist.faults import Hypothesis
-from tail_dist.faults.joint_order import usual_orders
 from tail_dist.faults.physics import Physics
 from tail_dist.faults.units import Unit
+from tail_dist.faults.usual_orders import usual_orders
 from tail_dist.maps import Echo
 from tail_dist.methods.agreement import aligned, drove
 from tail_dist.methods.identify.objective import Objective
 from tail_dist.methods.identify.repair import inverse_of
 from tail_dist.methods.identify.search import diagnose
 from tail_dist.methods.identify.solver import STEPS, solve
-from tests.pup import POSE, pup
+from tail_dist.rollout.requests import Drive, EpisodeRequest
+from tail_dist.rollout.runner import Role, Runner
+from tests.pup import GAP, POSE, pup
 
 slow = pytest.mark.slow
 
@@ -39,6 +41,7 @@ def test_the_structure_is_that_of_the_robots_description(source):
     assert structure.echoes == [Echo(at, action) for action, at in enumerate(terms["last_action"])]
     assert set(structure.sensed) == {*terms["gyro"], *terms["gravity"], *terms["q"], *terms["dq"]}
     np.testing.assert_allclose([joints.pose, joints.reach], [POSE, [0.25] * 12], atol=1e-4)
+    assert joints.tree == tuple(-1 if at % 3 == 0 else at - 1 for at in range(12))
     # The gyro is shown at a quarter, fifty times a second.
     assert structure.turn == pytest.approx(4 / 50, rel=0.1)
 
@@ -157,3 +160,23 @@ def test_another_policys_log_is_noticed(source, own_run):
     run, bare = own_run(), source.undo_map(source.identity)
     assert drove(source, bare, [run])
     assert not drove(source, bare, [replace(run, actions=run.actions[:, ::-1])])
+
+
+def test_a_bodys_own_tree_gives_the_orders_that_no_common_body_has():
+    # A head of two joints, then the arms, then a waist that carries the legs.
+    tree = (-1, 0, -1, 2, -1, 4, -1, 6, 7, 8, 6, 10, 11)
+    breadth_first = (0, 2, 4, 6, 1, 3, 5, 7, 10, 8, 11, 9, 12)
+    left_for_right = (0, 1, 4, 5, 2, 3, 6, 10, 11, 12, 7, 8, 9)
+    assert not {breadth_first, left_for_right} & set(usual_orders(13))
+    orders = usual_orders(13, tree)
+    assert "breadth-first, not" in orders[breadth_first] and "exchanged" in orders[left_for_right]
+
+
+def test_a_robot_at_another_control_rate_is_explained(source):
+    def make():
+        return distort(pup(control_rate=25), [GAP])
+
+    runner = Runner(make, Role.TARGET, source.problem.policies)
+    diagnosis, changes = named(source, runner.run([EpisodeRequest(Drive(0), 50, 0)])[0])
+    assert [(each["kind"], each["factor"]) for each in changes] == [("rate", 0.5)]
+    assert diagnosis.is_explained
