@@ -1,15 +1,17 @@
 """Joints in another order, as one simulator or driver lists them and not the next."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import combinations, product
 from math import lgamma, log
+from operator import eq
+from typing import Self
 
 import numpy as np
 
 from tail_dist.faults.fault import (
     ANY_FAULT,
-    UNFAMILIAR,
     Clues,
     Hypothesis,
     Linear,
@@ -17,7 +19,7 @@ from tail_dist.faults.fault import (
     worst_joints,
 )
 from tail_dist.faults.flipped_joint import Side
-from tail_dist.faults.joint_zero import shared_zeros, with_shared_zeros
+from tail_dist.faults.joint_zero import shared_zeros, with_posed_zeros, with_shared_zeros
 from tail_dist.faults.order_search import likely_orders
 from tail_dist.faults.usual_orders import Order, usual_orders
 from tail_dist.maps import ActionMap, ChannelMap
@@ -65,7 +67,7 @@ class JointOrder(Linear):
         usual = usual_orders(count, structure.joints.tree)
         fitting = [order for order in usual if priors[slots, order].sum() < limit]
         swaps = [_swapped(present, *pair) for pair in combinations(worst_joints(clues), 2)]
-        yield from map(hypothesis_of, [*fitting, *likely, *swaps])
+        yield from (with_posed_zeros(hypothesis_of(each)) for each in [*fitting, *likely, *swaps])
         sides: tuple[Side, ...] = ("sensors", "motors")
         for order, side in product([present, likely[0], *swaps], sides):
             yield clues.hypothesis + cls(structure, order, side)
@@ -86,7 +88,7 @@ class JointOrder(Linear):
     def witnesses(self) -> np.ndarray:
         return self.structure.joints.sensors[:, self._moved].ravel()
 
-    @property
+    @cached_property
     def price(self) -> float:
         """One order is one change, but an arbitrary one is one of very many."""
         count, moved = len(self.order), len(self._moved)
@@ -95,7 +97,13 @@ class JointOrder(Linear):
         arbitrary = lgamma(count + 1) - lgamma(count - moved + 1)
         if self.order in self._usual:
             return ANY_FAULT + min(arbitrary, log(len(self._usual)))
-        return ANY_FAULT + arbitrary + 2 * UNFAMILIAR * self.is_one_of_many
+        # A near miss of a usual order is most likely that order, and a replay's luck.
+        return ANY_FAULT * (1 + 4 * bool(self.simpler(Hypothesis()))) + arbitrary
+
+    def simpler(self, inner: Hypothesis) -> list[Self]:
+        usual = list(self._usual) * self.is_one_of_many
+        near = [each for each in usual if 3 * sum(map(eq, each, self.order)) > 2 * len(each)]
+        return [replace(self, order=each) for each in near]
 
     @property
     def is_one_of_many(self) -> bool:

@@ -180,3 +180,10 @@ def with_shared_zeros(clues: Clues, hypothesis: Hypothesis, joints: list[int]) -
         ).price < np.inf:
             bare += fault
     return bare
+
+
+def with_posed_zeros(hypothesis: Hypothesis) -> Hypothesis:
+    """With those very zeros that its order and the default pose give, if they are near its own."""
+    inner, zeros = hypothesis.inside(Stage.ZERO), hypothesis.of_kind(JointZero)
+    posed = [each for zero in zeros if zero.is_implied for each in zero.simpler(inner)]
+    return hypothesis.plus(each for each in posed if each.price < np.inf)

@@ -8,6 +8,7 @@ from scipy.optimize import least_squares
 
 from tail_dist.envs.distortions import distort, truth
 from tail_dist.faults import Hypothesis
+from tail_dist.faults.joint_order import JointOrder
 from tail_dist.faults.physics import Physics
 from tail_dist.faults.units import Unit
 from tail_dist.faults.usual_orders import usual_orders
@@ -180,3 +181,11 @@ def test_a_robot_at_another_control_rate_is_explained(source):
     diagnosis, changes = named(source, runner.run([EpisodeRequest(Drive(0), 50, 0)])[0])
     assert [(each["kind"], each["factor"]) for each in changes] == [("rate", 0.5)]
     assert diagnosis.is_explained
+
+
+def test_a_near_miss_of_a_usual_order_yields_to_that_order(source):
+    breadth_first = (0, 3, 6, 9, 1, 4, 7, 10, 2, 5, 8, 11)
+    near, far = (3, 0, *breadth_first[2:]), (5, 0, 9, 2, 11, 7, 1, 3, 10, 4, 8, 6)
+    usual, near, far = (JointOrder(source.structure, each) for each in (breadth_first, near, far))
+    assert usual in near.simpler(Hypothesis()) and not far.simpler(Hypothesis())
+    assert usual.price < far.price < near.price
