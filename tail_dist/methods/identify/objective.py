@@ -145,12 +145,14 @@ class Objective:
             np.nanmedian(np.diff(hypothesis.read(each), 3, axis=0) ** 2, axis=(0, 1))
             for each in (self.logged, *self.likelihood.best.swapaxes(0, 1))
         )
-        noise = np.sqrt(np.nan_to_num(rough - 1.5 * smooth[0]).clip(0) / (20 * MEDIAN_SQUARE))
+        usual = np.nanmedian(smooth, axis=0)
+        noise = np.sqrt(np.nan_to_num(rough - 1.2 * usual).clip(0) / (20 * MEDIAN_SQUARE))
         excess, pooled = rough - 1.5 * np.fmax.reduce(smooth), np.zeros(structure.size)
         for term in structure.terms.values():
-            # Like sensors are alike in noise, and a roughness that only some have is motion.
-            pooled[term] = np.minimum(np.median(noise[term]), structure.deviation[term] / 2)
-        # So may all of it be, unless some term is rougher than in every replay.
+            # Like sensors are alike in noise, and it shows best in those that move least.
+            calm = term[np.argsort(usual[term])[: max(3, len(term) // 3)]]
+            pooled[term] = np.minimum(np.median(noise[calm]), structure.deviation[term] / 2)
+        # All of it may be motion, unless some term is rougher than in every replay.
         return pooled * any(np.median(excess[term]) > 0 for term in structure.terms.values())
 
     @cached_property
