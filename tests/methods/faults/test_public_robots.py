@@ -10,6 +10,7 @@ from benchmarks.robots.robots import ROBOTS
 from tail_dist.config import make_config
 from tail_dist.envs.distortions import distort
 from tail_dist.faults import Hypothesis
+from tail_dist.faults.late_sensors import LateSensors
 from tail_dist.faults.physics import Physics
 from tail_dist.methods.identify.objective import Objective
 from tail_dist.methods.identify.rehearsal import stand_ins
@@ -91,3 +92,14 @@ def test_a_gait_that_the_gap_changes_passes_and_one_that_a_late_sensor_changes_d
     assert judge.behaviour([healthy], False)[1], "it does walk otherwise than in the source"
     assert not judge.behaviour([healthy], False, others)[1]
     assert judge.behaviour([faulty], False, others)[1]
+
+
+def test_the_noise_of_the_joints_shows_even_in_a_fall(robots_dir):
+    make, source = opened("g1", robots_dir)
+    structure, specs = source.structure, [{"kind": "gap", "seed": 0}, {"kind": "delay", "steps": 3}]
+    late = LateSensors(structure, (*structure.sensed,), 3)
+    found = Hypothesis() + Physics(structure) + late
+    for fall in runs(make, source, specs, range(3), 50):
+        objective = Objective(source, source.domain.observations, source.simulator, [fall], found)
+        positions, speeds = objective.sensor_noise(found)[structure.joints.sensors]
+        assert positions == pytest.approx(0.002, rel=0.6) and speeds == pytest.approx(0.2, rel=0.6)
