@@ -25,7 +25,7 @@ from tail_dist.maps.explain import Change, explain, familiar
 from tail_dist.maps.findings import Findings
 
 REPLAYS, ROUNDS, RIDGE = 48, 12, 0.05
-DRIFT = 8
+DRIFT = 16
 """The steps in which a reality gap takes a log as far from a replay as another reset does."""
 LEAST_OFFSET, ROUGH = 0.5, 0.3
 """In deviations. A line with a larger error than `ROUGH` is undetermined."""

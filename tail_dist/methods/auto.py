@@ -16,7 +16,7 @@ from tail_dist.methods.senses import has_faults, map_finder
 from tail_dist.methods.settings import AutoSettings
 from tail_dist.methods.source.knowledge import Source
 from tail_dist.methods.trials import TRIAL_STEPS, Proposal, Trials
-from tail_dist.methods.verify.assessment import Assessment, Review, Trial, flat
+from tail_dist.methods.verify.assessment import UNEXPLAINED, Assessment, Review, Trial, flat
 from tail_dist.methods.verify.verdict import ABANDONED, PARTLY, Judge
 
 MOST_ROUNDS = 8
@@ -103,7 +103,9 @@ def _pursue(trials: Trials, finder: Finder, tried: list[Assessment]) -> list[Ass
             break
         trials.problem.reporter.metrics({}, proposal.undo)
         last = _assess(trials, finder, proposal, trials.run(proposal) if has_steps else [], tried)
-        if last.trial or last.gap < PARTLY or not found:
+        # An untried refit has seen more steps than a map that did not explain its own trial.
+        is_open = not found or UNEXPLAINED in found[-1].review.objections
+        if last.trial or last.gap < PARTLY or is_open:
             found.append(last)
         if not last.trial:
             break
