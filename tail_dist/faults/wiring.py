@@ -24,9 +24,10 @@ from tail_dist.maps import ChannelMap, UndoMap
 from tail_dist.maps.explain import Change, explain, familiar
 from tail_dist.maps.findings import Findings
 
-REPLAYS, ROUNDS, RIDGE = 48, 12, 0.05
-DRIFT = 16
-"""The steps in which a reality gap takes a log as far from a replay as another reset does."""
+REPLAYS, RIDGE = 48, 0.05
+DRIFTS = (np.inf,) * 4 + (8,) * 8
+"""For each round of the fit, the steps in which a reality gap takes a log as far from a replay as
+another reset does. The first rounds find partners and signs, which need the late steps too."""
 LEAST_OFFSET, ROUGH = 0.5, 0.3
 """In deviations. A line with a larger error than `ROUGH` is undetermined."""
 SUSPECT = 0.7
@@ -194,7 +195,7 @@ def _fit(clues: Clues, replays: np.ndarray, may_move: bool) -> tuple[np.ndarray,
         stays = is_steady & _is_usual(clues) & ~np.isin(places, structure.sensed)
     floor = (0.02 * structure.deviation) ** 2
     nearest, doubt = replays.mean(axis=1), 4 * replays.var(axis=1) + floor
-    for _ in range(ROUNDS):
+    for steps in DRIFTS:
         slope, intercept, unexplained = _lines(nearest[is_seen], shown, 1 / doubt[is_seen])
         costs = np.log(unexplained + 1e-4)
         if is_alike:
@@ -210,7 +211,7 @@ def _fit(clues: Clues, replays: np.ndarray, may_move: bool) -> tuple[np.ndarray,
         index[stays], scale[stays], offset[stays] = places[stays], 1, 0
         read, fed = np.full(nearest.shape, np.nan), np.flatnonzero(scale)
         read[..., index[fed]] = (logged[..., fed] - offset[fed]) / scale[fed]
-        nearest, doubt = _blended(replays, read, floor)
+        nearest, doubt = _blended(replays, read, floor, steps)
     left = unexplained[places, index].clip(max=0.99)
     of_slope = 5 * left / (1 - left) / len(shown)
     # The luck of a reset lasts for its whole episode.
@@ -223,7 +224,9 @@ def _fit(clues: Clues, replays: np.ndarray, may_move: bool) -> tuple[np.ndarray,
     return index, scale, offset, np.where(stays | (scale == 0), 0, errors)
 
 
-def _blended(replays: np.ndarray, read: np.ndarray, floor: np.ndarray) -> tuple[np.ndarray, ...]:
+def _blended(
+    replays: np.ndarray, read: np.ndarray, floor: np.ndarray, steps: float
+) -> tuple[np.ndarray, ...]:
     """The mix of each episode's replays that is nearest to what was read, and its variance.
 
     Small differences between resets add up linearly, so a mix stands for a reset of its own.
@@ -232,7 +235,7 @@ def _blended(replays: np.ndarray, read: np.ndarray, floor: np.ndarray) -> tuple[
     mean, variance = replays.mean(axis=1), replays.var(axis=1) + floor
     spread, misses = replays - mean[:, None], read - mean
     is_read, misses = np.isfinite(misses), np.nan_to_num(misses)
-    drift = (1 + np.arange(len(mean))[:, None, None] / DRIFT) ** 2
+    drift = (1 + np.arange(len(mean))[:, None, None] / steps) ** 2
     weights = is_read / (variance + misses**2 / 9) / drift
     gram = np.einsum("tkec,tlec->ekl", spread * weights[:, None], spread, optimize=True)
     pull = np.einsum("tkec,tec->ek", spread, weights * misses)
