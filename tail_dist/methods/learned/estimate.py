@@ -13,7 +13,12 @@ from tail_dist.methods.learned.objective import Objective, misfit
 from tail_dist.methods.learned.paired import Pairs
 from tail_dist.methods.learned.search import refit, search
 from tail_dist.methods.learned.selection import NEAR, select
-from tail_dist.methods.learned.uncertainty import Uncertainty, out_of_reach, uncertainty
+from tail_dist.methods.learned.uncertainty import (
+    UNDETERMINED,
+    Uncertainty,
+    out_of_reach,
+    uncertainty,
+)
 from tail_dist.methods.learned.whitening import moving, regression, standardising
 from tail_dist.methods.source.knowledge import Source
 from tail_dist.methods.source.transitions import Transitions
@@ -89,6 +94,7 @@ class Estimator:
         errors, bias = uncertainty(source, objective, chosen), chosen.affine.bias
         # Where only scattered resets fix a zero, and it may be where it was, it stays there.
         is_chance = (errors.offset > NEAR * source.spread[1]) & (np.abs(bias) < 3 * errors.offset)
+        is_chance |= _is_unconfirmed(source, chosen.affine, episodes)
         affine = AffineMap(chosen.affine.weight, np.where(is_chance, 0, bias))
         return Estimate(_simplest_form(affine), actions, left, errors)
 
@@ -113,6 +119,19 @@ class Estimator:
             self._network, self._networks_left = network, self._networks_left - 1
         else:
             self._networks_left = 0
+
+
+def _is_unconfirmed(source: Source, affine: AffineMap, episodes: Sequence[Episode]) -> np.ndarray:
+    """(channels,) mere copies with a slight offset that the first observations do not call for.
+
+    A model leans a little on a position that the dynamics ignore, and so feigns to know its zero.
+    """
+    ours = np.stack([each.observations[0] for each in source.reference])
+    theirs = np.stack([each.observations[0] for each in episodes]) @ affine.weight.T
+    error = ours.std(axis=0) * np.sqrt(1 / len(ours) + 1 / len(theirs))
+    is_copy = np.abs(np.abs(affine.weight).sum(axis=1) - 1) < NEAR
+    is_slight = np.abs(affine.bias) < UNDETERMINED * source.spread[1]
+    return is_copy & is_slight & (np.abs(theirs.mean(axis=0) - ours.mean(axis=0)) < 3 * error)
 
 
 def _misfit(objective: Objective, candidate: Candidate, network: NeuralMap) -> float:
