@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Self
 
 import numpy as np
@@ -71,10 +72,9 @@ class ActionScale(ActionFactor):
             for factor in (0.5, 2, -1)[: 2 + (action not in structure.joints.motors)]:
                 yield known + cls(structure, (action,), factor)
 
-        linear = Hypothesis(tuple(known.of_kind(Linear)))
-
+        @cache
         def loss(action: int, factor: float) -> float:
-            return clues.step_loss(linear + cls(structure, (action,), factor))
+            return clues.step_loss(known + cls(structure, (action,), factor))
 
         for action in sorted(servos, key=lambda at: min(loss(at, 0.5), loss(at, 2)))[:2]:
             for factors in (FACTORS, (0.5, 2)):

@@ -93,6 +93,7 @@ class Clues(Protocol):
         """The loss of each step from the log's step before, under a linear model of the source.
 
         It is smooth in the actions, as no replay is, but holds only near the source's motion.
+        Only `Linear` faults count.
         """
 
     def replays(

@@ -72,12 +72,14 @@ def _live(trials: Trials) -> Outcome:
             trial = trials.drive(bare, min(trials.budget // 8, judge.episode_steps))
         _assess(trials, finder, bare, trial, tried)
     finalists = _pursue(trials, finder, tried)
-    has_worked = any(each.is_good or each.looks_right for each in tried[-1:])
+    # Fitted numbers can mimic a reality gap, so a gap that excuses them does not bear them out.
+    is_exact = faults is not None and faults.tried[-1].is_exact
+    has_worked = any(each.looks_right or (each.is_good and is_exact) for each in tried[-1:])
     if faults is not None and faults.leaves_open(has_worked):
         learned = _pursue(trials, map_finder(judge, trials.rng), tried)
         # A learned map bends to a reality gap, so a sound interface yields only to an exact one.
         is_settled = has_worked and not faults.tried[-1].repaired
-        if not faults.tried[-1].is_exact and any(not each.review.objections for each in learned):
+        if not is_exact and any(not each.review.objections for each in learned):
             # A rough wiring can look right for a few steps. Only a good verdict keeps it in.
             finalists = [each for each in finalists if each.is_good]
         finalists += [each for each in learned if each.review.is_tight or not is_settled]

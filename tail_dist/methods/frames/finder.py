@@ -171,7 +171,7 @@ class CameraFinder:
             # Only a trial vouches for the vectors beside the images.
             is_tight=errors["after"] < TIGHT and not self.source.vectors,
             least_gap=max(each.gap for each in repairs),
-            stand_ins=next((each.stand_ins for each in repairs if each.stand_ins), None),
+            controls=next((each.controls for each in repairs if each.controls), None),
         )
 
     def _error_of_none(self, objectives: Sequence[Objective]) -> float:

@@ -1,12 +1,9 @@
 """From one camera's diagnosis to its map, and what that map still loses."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
-from tail_dist.episodes import Episode
 from tail_dist.faults.cameras.fault import Hypothesis
 from tail_dist.maps import FrameMap
 from tail_dist.methods.frames.objective import Objective
@@ -14,6 +11,7 @@ from tail_dist.methods.frames.rehearsal import RoundTrip
 from tail_dist.methods.frames.retouching import retouched
 from tail_dist.methods.frames.search import Diagnosis
 from tail_dist.methods.frames.source import FrameSource
+from tail_dist.methods.verify.assessment import Controls
 from tail_dist.methods.verify.verdict import Judge
 
 HARMLESS, TOLERATED_CHANGE = 0.01, 0.05
@@ -29,8 +27,8 @@ class Repair:
     """The share of the policy's actions that change in the source, behind camera and map."""
     gap: float = 0.0
     objections: tuple[str, ...] = ()
-    stand_ins: Callable[[], Sequence[Episode]] | None = None
-    """The first policy's episodes there, as it saw them."""
+    controls: Controls | None = None
+    """The policies' episodes there, as they saw them."""
 
 
 def repair_of(judge: Judge, source: FrameSource, diagnosis: Diagnosis, seed: int) -> Repair:
@@ -50,7 +48,7 @@ def rehearsed(judge: Judge, trip: RoundTrip) -> Repair:
     if trip.source.is_live and trip.source.problem.policies and trip.transform.family != "exact":
         trial = trip.episodes()
         gap, reasons = judge.behaviour(trial, True)
-        repair = replace(repair, gap=gap, stand_ins=partial(trip.seen, trial[0]))
+        repair = replace(repair, gap=gap, controls=lambda policy: trip.seen(trial[policy]))
     # If no action changes, an odd episode is bad luck.
     if trip.changed <= (0 if reasons else TOLERATED_CHANGE):
         return replace(repair, gap=0.0)

@@ -1,14 +1,15 @@
 """From all that each kind of fault proposes to the few hypotheses that are worth a full score."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from itertools import chain, compress
 
 import numpy as np
 
-from tail_dist.faults import Fault, Hypothesis
+from tail_dist.faults import Fault, Hypothesis, Linear
 from tail_dist.faults.fault import ANY_FAULT
 from tail_dist.methods.identify.objective import Objective
 from tail_dist.methods.identify.selection import LOCAL_SHARE, best_of, simplified
-from tail_dist.methods.identify.solver import STEPS, solve
+from tail_dist.methods.identify.solver import STEPS, Fit, solve
 
 FIRST_STEPS = 8
 HALVING = ((FIRST_STEPS, 24), (16, 8), (STEPS, 3))
@@ -16,38 +17,65 @@ HALVING = ((FIRST_STEPS, 24), (16, 8), (STEPS, 3))
 
 
 def promising(objective: Objective, kinds: Sequence[type[Fault]]) -> list[Hypothesis]:
-    """The best few of each kind, with their new numbers fitted. The best come first."""
-    known, found = objective.hypothesis, []
-    for kind in kinds:
-        for first in shortlist(objective, kind.candidates(objective)):
-            fitted = solve(objective, first, _added(first, known), 2).hypothesis
-            early, late = (
-                _gains(objective, [first, fitted], n).max() for n in (FIRST_STEPS, STEPS)
-            )
-            if early > ANY_FAULT or late > -objective.margin / 4:
-                simplest = simplified(objective, fitted, _added(fitted, known))
-                found += best_of(objective, [first, simplest])[:1]
-    return [each for each in best_of(objective, found) if each != known]
+    """The best few of each kind, with their new numbers fitted. The best come first.
+
+    The kinds go through each stage together, so that its replays fill all the source's actors.
+    """
+    known, fields = objective.hypothesis, proposals(objective, kinds)
+    seconded = [each for field in fields for each in _second_opinion(objective, field)]
+    firsts = list(dict.fromkeys([*shortlist(objective, fields), *seconded]))
+    fits = solve(objective, [Fit(each, _added(each, known)) for each in firsts], 2)
+    early, late = (
+        _gains(objective, [*firsts, *(fit.hypothesis for fit in fits)], steps).reshape(2, -1).max(0)
+        for steps in (FIRST_STEPS, STEPS)
+    )
+    is_hopeful = (early > ANY_FAULT) | (late > -objective.margin / 4)
+    is_hopeful |= np.array([each in seconded for each in firsts], dtype=bool)
+    found = [
+        best_of(objective, [first, simplified(objective, fit.hypothesis, fit.free)])[:1]
+        for first, fit in compress(zip(firsts, fits, strict=True), is_hopeful)
+    ]
+    return [each for each in best_of(objective, [*chain(*found)]) if each != known]
 
 
-def shortlist(objective: Objective, candidates: Iterable[Hypothesis]) -> list[Hypothesis]:
+def proposals(objective: Objective, kinds: Sequence[type[Fault]]) -> list[list[Hypothesis]]:
+    """Of each kind that has any, those that are possible or may be once fitted."""
+    fields = (
+        [
+            each
+            for each in dict.fromkeys(kind.candidates(objective))
+            if each != objective.hypothesis
+            and all(f.price < np.inf or len(f.numbers) for f in each)
+        ]
+        for kind in kinds
+    )
+    return [field for field in fields if field]
+
+
+def shortlist(objective: Objective, fields: Sequence[Sequence[Hypothesis]]) -> list[Hypothesis]:
     """A clear leader of the first steps stays in: a fault that makes the robot wild soon sends
     its one replay astray, though it is right.
     """
     known, leaders = objective.hypothesis, []
-    left = [
-        each
-        for each in dict.fromkeys(candidates)
-        if each != known and all(fault.price < np.inf or len(fault.numbers) for fault in each)
-    ]
-    for steps, kept in HALVING if left else ():
-        prices = np.array([min(each.price, known.price + 100) for each in left])
-        gains = _gains(objective, left, steps)
-        order = np.argsort(min(1, steps / len(objective.actions)) * prices - gains)
-        if steps == FIRST_STEPS and gains[order[0]] > ANY_FAULT:
-            leaders.append(left[order[0]])
-        left = [left[at] for at in order[:kept]]
-    return list(dict.fromkeys([*left, *leaders]))
+    for steps, kept in HALVING:
+        running = [*chain(*fields)]
+        gains = dict(zip(running, _gains(objective, running, steps), strict=True))
+        share = min(1, steps / len(objective.actions))
+        losses = {h: share * min(h.price, known.price + 100) - gain for h, gain in gains.items()}
+        fields = [sorted(field, key=losses.__getitem__)[:kept] for field in fields]
+        if steps == FIRST_STEPS:
+            leaders = [first for first, *_ in fields if gains[first] > ANY_FAULT]
+    return list(dict.fromkeys(chain(*fields, leaders)))
+
+
+def _second_opinion(objective: Objective, field: Sequence[Hypothesis]) -> list[Hypothesis]:
+    """The best by single steps, if it pays its price. One replay can be unlucky from its reset."""
+    known = objective.hypothesis
+    linear = [each for each in field if any(isinstance(f, Linear) for f in _added(each, known))]
+    if not (linear and objective.simulator.is_replay):
+        return []
+    best = min([known, *linear], key=lambda each: objective.step_loss(each) + each.price)
+    return [best] * (best != known)
 
 
 def _gains(objective: Objective, hypotheses: Sequence[Hypothesis], steps: int) -> np.ndarray:

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from tail_dist.episodes import Episode, ObservationLayout
-from tail_dist.faults import Hypothesis, Stage
+from tail_dist.faults import Hypothesis, Linear, Stage
 from tail_dist.faults.fault import WORTH, worth
 from tail_dist.methods.identify.likelihood import MEDIAN_SQUARE, Likelihood
 from tail_dist.methods.identify.replays import Replays, until_fall
@@ -82,20 +82,29 @@ class Objective:
     def by_channel(self, hypotheses: Sequence[Hypothesis], draws: range = REPLAYS) -> np.ndarray:
         """(hypotheses, target channels) the likelihood's part of the loss."""
         if new := [each for each in dict.fromkeys(hypotheses) if (each, draws) not in self._known]:
-            losses = self._losses(self.predictions(new, draws))
+            losses = self.losses_of(self.predictions(new, draws))
             self._known |= {(each, draws): own for each, own in zip(new, losses, strict=True)}
         return np.array([self._known[each, draws] for each in hypotheses])
 
     def losses(self, hypotheses: Sequence[Hypothesis], steps: int) -> np.ndarray:
         episodes = QUICK_EPISODES if self.simulator.is_replay else None
-        return self._losses(self.predictions(hypotheses, ONE, steps, episodes))
+        return self.losses_of(self.predictions(hypotheses, ONE, steps, episodes))
+
+    def losses_of(self, predictions: Sequence[np.ndarray]) -> np.ndarray:
+        losses = np.array([self.likelihood.losses(expected) for expected in predictions])
+        return self.weight * self.counted * losses
 
     def step_loss(self, hypothesis: Hypothesis) -> float:
-        seen = []
-        for each in self._heads:
-            felt = hypothesis.drive(Script(each.actions)).actions
-            seen.append(Episode(hypothesis.read(each.observations), felt))
-        return worth(sum(each.steps for each in seen)) * self.source.linear_model.step_loss(seen)
+        linear, sensed = Hypothesis(tuple(hypothesis.of_kind(Linear))), self.structure.sensed
+        seen = [
+            Episode(linear.read(each.observations), linear.drive(Script(each.actions)).actions)
+            for each in self._heads
+        ]
+        # Without its Jacobian, any fault whose inverse shrinks the readings would gain.
+        still, *moved = linear.read(np.eye(self.structure.size + 1, self.structure.size, -1))
+        volume = np.linalg.slogdet((moved - still)[np.ix_(sensed, sensed)])[1]
+        rows = worth(sum(each.steps for each in seen))
+        return rows * (self.source.linear_model.step_loss(seen) - volume)
 
     def expected(self, hypothesis: Hypothesis) -> np.ndarray:
         [replays] = self.replays([hypothesis], REPLAYS)
@@ -159,7 +168,7 @@ class Objective:
     def margin(self) -> float:
         """By how much the loss of one healthy stand-in may beat that of another."""
         replays = np.split(self.likelihood.best, len(REPLAYS), axis=1)
-        return 1.5 * float(self._losses(replays).sum(axis=1).std(ddof=1))
+        return 1.5 * float(self.losses_of(replays).sum(axis=1).std(ddof=1))
 
     @property
     def misfit(self) -> np.ndarray:
@@ -217,10 +226,6 @@ class Objective:
         own = shown[: len(logged)] if shown.shape[-1] == logged.shape[-1] else 0 * shown[..., :1]
         # A replay echoes what its motors got, and has commands of its own. Neither is an error.
         return until_fall(np.where(self.counted > 0, own, logged), replays)
-
-    def _losses(self, predictions: Sequence[np.ndarray]) -> np.ndarray:
-        losses = np.array([self.likelihood.losses(expected) for expected in predictions])
-        return self.weight * self.counted * losses
 
     def _read_starts(self, hypothesis: Hypothesis) -> np.ndarray:
         starts = hypothesis.read(self.logged[:1])[0]

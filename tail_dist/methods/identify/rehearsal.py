@@ -18,7 +18,7 @@ from tail_dist.rollout.requests import Drive, EpisodeRequest, Script
 from tail_dist.transport import dtw_matrix
 
 FAILURE_STEPS, EPISODES = 100, 4
-STAND_INS, STRENGTHS = 8, np.linspace(*GAP, 16).tolist()
+CONTROLS, STRENGTHS = 8, np.linspace(*GAP, 16).tolist()
 """A gait can change abruptly with the load, so the strengths lie close together."""
 KICKED = 0.02
 """The share of actions that get noise. On all, it would keep a runner from its full speed."""
@@ -122,7 +122,7 @@ def failure_distance(source: Source, hypothesis: Hypothesis, run: Episode) -> fl
     return float(dtw_matrix([real], simulated).min() / len(real) / np.sqrt(len(structure.sensed)))
 
 
-def stand_ins(source: Source, objective: Objective) -> list[Episode]:
+def controls(source: Source, objective: Objective, policy: int) -> list[Episode]:
     """The policy behind a sound driver, with the target's noise and a reality gap.
 
     A gap that shows in the steps has parts that no replay imitates, such as friction. Then servos
@@ -133,10 +133,10 @@ def stand_ins(source: Source, objective: Objective) -> list[Episode]:
     if structure.joints.are_servos and objective.mean_misfit(found) > TIGHT:
         gaps = [gaps[0] + Physics(structure, each, MOST_LAG / 4) for each in STRENGTHS]
     noise, bare, seen = objective.sensor_noise(found), source.undo_map(source.identity), []
-    policy = source.problem.policies[0]
+    actor = source.problem.policies[policy]
     for gap in gaps:
-        faulty = Faulty(policy, structure, gap, bare, 2, noise, gaps=idle_start(found))
-        episodes = faulty.run(source, max(2, STAND_INS // len(gaps)), source.problem.horizon, rng)
+        faulty = Faulty(actor, structure, gap, bare, 2, noise, gaps=idle_start(found))
+        episodes = faulty.run(source, max(2, CONTROLS // len(gaps)), source.problem.horizon, rng)
         # An episode echoes what the motors got, and lacks the noise.
         shown = np.array(faulty.retraced(episodes).shown).swapaxes(0, 1)
         seen += [

@@ -1,7 +1,6 @@
 """The target's actions, sent through a hypothesis to the source. Each is replayed only once."""
 
 from collections.abc import Sequence
-from itertools import groupby
 
 import numpy as np
 
@@ -45,17 +44,15 @@ class Replays:
                 if key not in self._done and key not in jobs:
                     script = self._script(acting, self.actions[:steps, : len(starts)], draw)
                     jobs[key] = script, starts, max(draw, -1 - draw)
-        # A fault of the control rate changes how many steps the source takes.
-        for _, group in groupby(jobs, lambda key: jobs[key][0].actions.shape[:2]):
-            batch = list(group)
-            states = self._run([jobs[key] for key in batch])
-            self._done |= dict(zip(batch, states.swapaxes(0, 1), strict=True))
+        if jobs:
+            self._done |= dict(zip(jobs, self._run(list(jobs.values())), strict=True))
         return [
             np.stack([self._done[key] for key in keys[at : at + len(draws)]], axis=1)
             for at in range(0, len(keys), len(draws))
         ]
 
-    def _run(self, jobs: Sequence[tuple[Script, np.ndarray, int]]) -> np.ndarray:
+    def _run(self, jobs: Sequence[tuple[Script, np.ndarray, int]]) -> list[np.ndarray]:
+        """(steps + 1, episodes, channels) for each script, its starts and its draw."""
         episodes = len(jobs[0][1])
         scripts = [
             Script(script.actions[:, at], script.feedback)
@@ -65,7 +62,7 @@ class Replays:
         starts = np.concatenate([starts for _, starts, _ in jobs])
         draws = np.repeat([draw for _, _, draw in jobs], episodes).tolist()
         states = self.simulator.respond(starts, scripts, draws)
-        return states.reshape(len(states), len(jobs), episodes, -1)
+        return [np.stack(states[at : at + episodes], 1) for at in range(0, len(states), episodes)]
 
     def _script(self, hypothesis: Hypothesis, sent: np.ndarray, draw: int) -> Script:
         if not draw or self.structure.actions.is_discrete:

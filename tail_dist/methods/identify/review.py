@@ -11,7 +11,7 @@ from tail_dist.faults import Hypothesis
 from tail_dist.faults.physics import Physics
 from tail_dist.maps.findings import Findings
 from tail_dist.methods.identify.diagnosis import Diagnosis
-from tail_dist.methods.identify.rehearsal import failure_distance, stand_ins
+from tail_dist.methods.identify.rehearsal import controls, failure_distance
 from tail_dist.methods.identify.repair import inverse_of, is_cut_short
 from tail_dist.methods.problem import Replay
 from tail_dist.methods.source.knowledge import Source
@@ -79,7 +79,7 @@ def review_of(
         replay=replay,
         advice=advice,
         is_sound=is_sound,
-        stand_ins=partial(stand_ins, source, objective) if source.is_live else None,
+        controls=partial(controls, source, objective) if source.is_live else None,
     )
 
 

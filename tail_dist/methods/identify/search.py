@@ -9,7 +9,7 @@ from tail_dist.episodes import Episode
 from tail_dist.faults import FAULTS, Fault, Hypothesis
 from tail_dist.faults.physics import Physics
 from tail_dist.maps import ActionMap, UndoMap
-from tail_dist.methods.identify.candidates import promising, shortlist
+from tail_dist.methods.identify.candidates import promising, proposals, shortlist
 from tail_dist.methods.identify.diagnosis import SHARP, Diagnosis
 from tail_dist.methods.identify.objective import Objective
 from tail_dist.methods.identify.selection import TIE, best_of, settled
@@ -45,8 +45,8 @@ def diagnose(
     bare = Objective(source, layout, simulator, episodes, healthy, own_misfit)
     if layout.size != structure.size:
         kinds = [kind for kind in FAULTS if kind.resizes]
-        first = [each for kind in kinds for each in shortlist(bare, kind.candidates(bare))]
-        return _search(bare.at(best_of(bare, first)[0]), kinds)
+        firsts = shortlist(bare, proposals(bare, kinds))
+        return _search(bare.at(best_of(bare, firsts)[0]), kinds)
 
     # A catch-all can mimic the named kinds, so it is searched for apart from them.
     catch_alls = [kind for kind in FAULTS if kind.is_catch_all]
@@ -64,7 +64,7 @@ def diagnose(
     if not changed:
         return found
     objectives = [bare, found.objective, wired.objective]
-    nothing, ours, theirs = _mean_losses(objectives, [each.hypothesis for each in objectives])
+    nothing, ours, theirs = _losses(objectives, [each.hypothesis for each in objectives]).mean(0)
     # A catch-all's many numbers also soak up the simulator's own error.
     lead = CATCH_ALL_LEAD * (nothing - ours) * (found.is_sharp and found.hypothesis.is_exact)
     return wired if theirs < ours - lead else found
@@ -98,7 +98,7 @@ def _starts_mixed(bare: Objective) -> bool:
 
 def _search(objective: Objective, kinds: Sequence[type[Fault]]) -> Diagnosis:
     """Candidates are ranked under the best one's noise model, and finalists under all of theirs."""
-    visited = {objective.hypothesis}
+    visited, contenders = {objective.hypothesis}, list[Hypothesis]()
     for _ in range(MOST_ROUNDS):
         known, tried = objective.hypothesis, promising(objective, kinds)
         gains = objective([known]) - objective(tried)
@@ -106,22 +106,29 @@ def _search(objective: Objective, kinds: Sequence[type[Fault]]) -> Diagnosis:
         hopeful = [each for each, gain in zip(tried, gains, strict=True) if gain > least]
         objectives = [objective.at(each) for each in [known, *hopeful[:FINALISTS]]]
         finalists = [settled(each) for each in objectives]
-        losses = _mean_losses(objectives, finalists)
+        losses = _losses(objectives, finalists)
         # A tie goes to the more precise, and then to what is known.
-        tied = compress(finalists, losses < losses.min() + TIE)
+        tied = compress(finalists, losses.mean(axis=0) < losses.mean(axis=0).min() + TIE)
         objective = objective.at(best := min(tied, key=lambda each: each.error))
         if best in visited or (best.includes(known) and known.includes(best)):
             break
         visited.add(best)
-    others = dict.fromkeys([*finalists, *tried])
-    rivals = [each for each in others if not (each.includes(best) or each.is_repaired_as(best))]
+        leads = losses[:, [finalists.index(best)]] - losses
+        contenders = list(compress(finalists, (leads > TIE).any(axis=0)))
+
+    def others(hypotheses: Sequence[Hypothesis]) -> list[Hypothesis]:
+        kept = [h for h in hypotheses if not (h.includes(best) or h.is_repaired_as(best))]
+        return best_of(objective, kept)
+
+    # The best one's noise model flatters it, so one that won under any other is a rival too.
     limit = objective([best])[0] + RIVAL + RIVAL_SHARE * objective.margin
-    return Diagnosis(objective, [h for h in best_of(objective, rivals) if objective([h]) < limit])
+    close = [each for each in others([*finalists, *tried]) if objective([each]) < limit]
+    return Diagnosis(objective, others([*close, *contenders]))
 
 
-def _mean_losses(objectives: Sequence[Objective], hypotheses: Sequence[Hypothesis]) -> np.ndarray:
-    """Each noise model suits the hypothesis that it was fitted to, so all have a say."""
-    return np.mean([objective(hypotheses) for objective in objectives], axis=0)
+def _losses(objectives: Sequence[Objective], hypotheses: Sequence[Hypothesis]) -> np.ndarray:
+    """(objectives, hypotheses). A noise model suits the hypothesis that it was fitted to."""
+    return np.array([objective(hypotheses) for objective in objectives])
 
 
 def _adds_to(both: Hypothesis, named: Hypothesis) -> bool:

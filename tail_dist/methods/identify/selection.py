@@ -8,7 +8,7 @@ from tail_dist.faults import Fault, Hypothesis
 from tail_dist.faults.physics import Physics
 from tail_dist.methods.identify.diagnosis import SHARP
 from tail_dist.methods.identify.objective import EXPLAINED, SCORED, Objective
-from tail_dist.methods.identify.solver import solve
+from tail_dist.methods.identify.solver import Fit, solve
 
 TIE = 5.0
 """Within so many nats, the simpler hypothesis wins."""
@@ -75,7 +75,7 @@ def _polished(objective: Objective, hypothesis: Hypothesis) -> Hypothesis:
     start = best_of(objective, [hypothesis, _with_usual_physics(objective, hypothesis)])[0]
     if any(fault.is_catch_all for fault in start) and objective.mean_misfit(start) < SHARP / 2:
         return start
-    solved = solve(objective, start, start.faults, 3).hypothesis
+    solved = solve(objective, [Fit(start, start.faults)], 3)[0].hypothesis
     best = best_of(objective, [simplified(objective, h, h.faults) for h in (start, solved)])[0]
     usual = _with_usual_physics(objective, best)
     return usual if np.subtract(*objective([usual, best])) < TIE else best

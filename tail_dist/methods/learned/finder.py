@@ -96,10 +96,8 @@ class MapFinder:
                 return exact
         trials.probe(steps - sum(episode.steps for episode in trials.probes))
         estimate = self.estimator(trials.episodes)
-        if trials.budget >= 6 * steps and is_unexplained(
-            prediction_errors(self.source, estimate, trials.episodes)
-        ):
-            trials.probe(steps)
+        if is_unexplained(prediction_errors(self.source, estimate, trials.episodes)):
+            trials.probe(min(steps, trials.left // 3))
             estimate = self.estimator(trials.episodes, afresh=True)
         return estimate
 

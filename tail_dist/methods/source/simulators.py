@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import groupby
 from typing import Protocol
 
 import numpy as np
@@ -25,10 +26,10 @@ class Simulator(Protocol):
 
     def respond(
         self, starts: np.ndarray, scripts: Sequence[Script], draws: Sequence[int]
-    ) -> np.ndarray:
-        """(steps + 1, scripts, channels), from (scripts, channels) first observations.
+    ) -> list[np.ndarray]:
+        """(steps + 1, channels) for each script, from (scripts, channels) first observations.
 
-        Each draw is another reset near the start. Scripts are equally long.
+        Each draw is another reset near the start.
         """
 
 
@@ -47,20 +48,18 @@ class Replayer:
 
     def respond(
         self, starts: np.ndarray, scripts: Sequence[Script], draws: Sequence[int]
-    ) -> np.ndarray:
-        sensed, steps = self.structure.sensed, len(scripts[0].actions)
+    ) -> list[np.ndarray]:
+        sensed = self.structure.sensed
         distinct, which = np.unique(starts, axis=0, return_inverse=True)
         misses = (self.resets - distinct[:, None])[..., sensed] / self.structure.deviation[sensed]
         seeds = np.argsort(np.log1p(misses**2).sum(axis=-1))[which, draws].tolist()
-        episodes = self.source.collect(
-            [
-                EpisodeRequest(*request)
-                for request in zip(scripts, [steps] * len(seeds), seeds, strict=True)
-            ]
-        )
+        lengths = [len(script.actions) for script in scripts]
+        episodes = self.source.collect(list(map(EpisodeRequest, scripts, lengths, seeds)))
         # A replay that has fallen stays where it is.
-        rows = np.arange(steps + 1)
-        return np.stack([each.observations[rows.clip(max=each.steps)] for each in episodes], axis=1)
+        return [
+            each.observations[np.arange(steps + 1).clip(max=each.steps)]
+            for each, steps in zip(episodes, lengths, strict=True)
+        ]
 
 
 class LinearModel:
@@ -128,12 +127,18 @@ class LinearModel:
 
     def respond(
         self, starts: np.ndarray, scripts: Sequence[Script], draws: Sequence[int]
-    ) -> np.ndarray:
+    ) -> list[np.ndarray]:
+        # A fault of the control rate changes how many steps the source takes.
+        runs = groupby(zip(starts, scripts, strict=True), lambda pair: len(pair[1].actions))
+        return [each for _, run in runs for each in self._rolled_out(*zip(*run, strict=True))]
+
+    def _rolled_out(self, starts: Sequence[np.ndarray], scripts: Sequence[Script]) -> np.ndarray:
+        """(scripts, steps + 1, channels), of equally long scripts."""
         structure, size = self.structure, self.structure.actions.size
         sent = self._lagged(np.stack([script.actions for script in scripts], axis=1))
         none = np.zeros((size, structure.size))
         feedback = np.stack([none if each.feedback is None else each.feedback for each in scripts])
-        states = [starts.clip(*self._state_range)]
+        states = [np.clip(starts, *self._state_range)]
         if structure.joints.are_servos:
             # A servo that tracked well has not shown what it does about a large error.
             at, bounds = (
@@ -147,7 +152,7 @@ class LinearModel:
             actions = actions.clip(*np.tile(self._action_range, LAGS))
             state[:, structure.sensed] += self._inputs(state, actions) @ self._weights
             states.append(state.clip(*self._state_range))
-        return np.stack(states)
+        return np.stack(states, axis=1)
 
     def _steps(self, episodes: Sequence[Episode]) -> tuple[np.ndarray, np.ndarray]:
         inputs = [

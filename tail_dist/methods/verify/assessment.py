@@ -16,6 +16,8 @@ UNEXPLAINED = (
 
 Trial = Sequence[Sequence[Episode]]
 """For each policy, target episodes that it drove."""
+Controls = Callable[[int], Sequence[Episode]]
+"""Runs one policy in the source behind a sound driver, with what no map can take away."""
 
 
 def flat(trial: Trial) -> list[Episode]:
@@ -39,8 +41,7 @@ class Review:
     """Likely causes, to tell if the policy fails."""
     is_sound: bool = False
     """Whether the steps show no fault at all, so that a failure must be one of physics."""
-    stand_ins: Callable[[], Sequence[Episode]] | None = None
-    """Runs the policy in the source, with the noise and the reality gap that the steps show."""
+    controls: Controls | None = None
     replay: Replay | None = None
 
     @property

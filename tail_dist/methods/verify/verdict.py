@@ -18,12 +18,13 @@ from tail_dist.methods.verify.assessment import (
     PREDICTION,
     UNEXPLAINED,
     Assessment,
+    Controls,
     Review,
     Trial,
     flat,
 )
 from tail_dist.methods.verify.behaviour import Yardstick
-from tail_dist.methods.verify.checks import CHECKS, TOLERATED_GAP, distance
+from tail_dist.methods.verify.checks import CHECKS, TOLERATED_GAP, Finding, distance
 
 PARTLY = 0.6
 """The gap under which a repair counts as partial."""
@@ -58,9 +59,8 @@ class Judge:
             reason = "No target steps were left to try the map on. Raise target_steps."
             return self.untried(undo, review, reason)
         seen = [mapped(own, undo) for own in trial]
-        gap, reasons = self.behaviour(seen, review.is_tight)
-        if reasons and gap < MOST_EXCUSED and review.stand_ins is not None and not review.advice:
-            gap, reasons = self.behaviour(seen, review.is_tight, review.stand_ins())
+        controls = None if review.advice else review.controls
+        gap, reasons = self.behaviour(seen, review.is_tight, controls)
         if reasons:
             reasons += review.advice
         if reasons and review.is_sound and gap > TOLERATED_GAP:
@@ -100,20 +100,21 @@ class Judge:
         return self.untried(self.source.undo_map(self.source.nothing), bare, None)
 
     def behaviour(
-        self, seen: Trial, is_tight: bool, stand_ins: Sequence[Episode] = ()
+        self, seen: Trial, is_tight: bool, controls: Controls | None = None
     ) -> tuple[float, list[str]]:
         """The worst policy's gap, and what is wrong.
 
-        The first policy also passes the distance check near its `stand_ins` that did not fall.
+        A policy also passes the distance check near those of its `controls` that did not fall.
         """
-        sound = [each for each in stand_ins if not self.yardsticks[0].is_fall(each)]
-        is_usual = len(sound) > 1 and not distance(self._yardstick(sound), seen[0], is_tight)[1]
-        found = [
-            check(yardstick, episodes, is_tight)
-            for yardstick, episodes in zip(self.yardsticks, seen, strict=False)
-            for check in CHECKS
-            if not (is_usual and check is distance and yardstick is self.yardsticks[0])
-        ]
+        found: list[Finding] = []
+        for policy, (yardstick, episodes) in enumerate(zip(self.yardsticks, seen, strict=False)):
+            own = {check: check(yardstick, episodes, is_tight) for check in CHECKS}
+            gap = max(gap for gap, _ in own.values())
+            if controls is not None and own[distance][1] and gap < MOST_EXCUSED:
+                sound = [each for each in controls(policy) if not yardstick.is_fall(each)]
+                if len(sound) > 1 and not distance(self._yardstick(sound), episodes, is_tight)[1]:
+                    own[distance] = own[distance][0], None
+            found += own.values()
         reasons = dict.fromkeys(reason for _, reason in found if reason)
         return max(gap for gap, _ in found), list(reasons)
 

@@ -17,7 +17,7 @@ from tail_dist.methods.agreement import aligned, drove
 from tail_dist.methods.identify.objective import Objective
 from tail_dist.methods.identify.repair import inverse_of
 from tail_dist.methods.identify.search import diagnose
-from tail_dist.methods.identify.solver import STEPS, solve
+from tail_dist.methods.identify.solver import STEPS, Fit, solve
 from tail_dist.rollout.requests import Drive, EpisodeRequest
 from tail_dist.rollout.runner import Role, Runner
 from tests.pup import GAP, POSE, pup
@@ -120,7 +120,7 @@ def test_the_solver_ends_where_scipy_does(source, own_run):
     start = Hypothesis() + Physics(structure)
     objective = Objective(source, structure.observations, source.simulator, [run], start)
     guess = Unit(structure, ("joint positions",), 2.0)
-    solution = solve(objective, start + guess, [guess], 20)
+    [solution] = solve(objective, [Fit(start + guess, [guess])], 20)
     (fitted,) = solution.hypothesis.of_kind(Unit)
     assert solution.has_converged and fitted.factor == pytest.approx(3.3, rel=0.1)
 
