@@ -65,7 +65,7 @@ class Likelihood:
         variance = _variance(errors - earlier(errors, 1, 0) @ carry, is_up) + TOLERANCE**2
         return cls(logged, deviation, carry, variance, best)
 
-    @property
+    @cached_property
     def rows(self) -> int:
         return int(np.isfinite(self.logged[..., 0]).sum())
 

@@ -46,14 +46,15 @@ class Objective:
         self._heads = [episode.head(2 * WORTH) for episode in episodes[:QUICK_EPISODES]]
         self.episodes = windows(episodes, simulator)
         self.logged, self.actions = side_by_side(self.episodes)
-        self._replays = Replays(simulator, self.structure, self.actions)
-        self._fit_noise(hypothesis)
+        lengths = np.array([each.steps for each in self.episodes])
+        self._replays = Replays(simulator, self.structure, self.actions, lengths)
+        self._centre_on(hypothesis)
 
     def at(self, hypothesis: Hypothesis) -> "Objective":
         """With this as the best so far: replays start and scatter as it says."""
         other = self.about(hypothesis)
         if hypothesis != self._best:
-            other._fit_noise(hypothesis)
+            other._centre_on(hypothesis)
         return other
 
     def about(self, hypothesis: Hypothesis) -> "Objective":
@@ -62,18 +63,27 @@ class Objective:
         other.hypothesis = hypothesis
         return other
 
-    def _fit_noise(self, hypothesis: Hypothesis) -> None:
+    def _centre_on(self, hypothesis: Hypothesis) -> None:
         self.hypothesis = self._best = hypothesis
         self._starts = self._read_starts(hypothesis)
         self._known: dict[tuple[Hypothesis, range], np.ndarray] = {}
-        for name in ("_null", "margin", "tolerance"):
+        self._deviation, self.counted = self._in_target()
+        for name in ("likelihood", "worth", "_null", "margin", "tolerance"):
             vars(self).pop(name, None)
-        least, self.counted = self._in_target()
-        [stand_ins] = self.predictions([hypothesis], STAND_INS)
-        [best] = self.predictions([hypothesis], REPLAYS)
-        self.likelihood = Likelihood.of(self.logged, least, stand_ins, best)
-        self.worth = worth(self.likelihood.rows)
-        self.weight = self.worth / self.likelihood.rows
+
+    @cached_property
+    def likelihood(self) -> Likelihood:
+        [stand_ins] = self.predictions([self._best], STAND_INS)
+        [best] = self.predictions([self._best], REPLAYS)
+        return Likelihood.of(self.logged, self._deviation, stand_ins, best)
+
+    @cached_property
+    def worth(self) -> float:
+        return worth(self.likelihood.rows)
+
+    @property
+    def weight(self) -> float:
+        return self.worth / self.likelihood.rows
 
     def __call__(self, hypotheses: Sequence[Hypothesis]) -> np.ndarray:
         pairs = zip(hypotheses, self.by_channel(hypotheses, SCORED), strict=True)
@@ -225,7 +235,7 @@ class Objective:
         # A target of another width has nothing in common with the source until a fault says how.
         own = shown[: len(logged)] if shown.shape[-1] == logged.shape[-1] else 0 * shown[..., :1]
         # A replay echoes what its motors got, and has commands of its own. Neither is an error.
-        return until_fall(np.where(self.counted > 0, own, logged), replays)
+        return until_fall(np.where(self.counted > 0, own, logged), replays, self._replays.lengths)
 
     def _read_starts(self, hypothesis: Hypothesis) -> np.ndarray:
         starts = hypothesis.read(self.logged[:1])[0]

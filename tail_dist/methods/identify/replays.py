@@ -1,6 +1,8 @@
 """The target's actions, sent through a hypothesis to the source. Each is replayed only once."""
 
+import math
 from collections.abc import Sequence
+from itertools import islice
 
 import numpy as np
 
@@ -21,9 +23,13 @@ steps after the first few."""
 class Replays:
     """Its arrays are (steps + 1, replays, episodes, the source's channels)."""
 
-    def __init__(self, simulator: Simulator, structure: Structure, actions: np.ndarray) -> None:
-        """`actions` are (steps, episodes, ...) as they were sent."""
+    def __init__(
+        self, simulator: Simulator, structure: Structure, actions: np.ndarray, lengths: np.ndarray
+    ) -> None:
+        """`actions` are (steps, episodes, ...) as they were sent, and padded past `lengths`."""
         self.simulator, self.structure, self.actions = simulator, structure, actions
+        # A model is quicker on scripts that are all as long.
+        self.lengths = lengths if simulator.is_replay else np.full_like(lengths, len(actions))
         self._done: dict[tuple, np.ndarray] = {}
 
     def of(
@@ -45,24 +51,28 @@ class Replays:
                     script = self._script(acting, self.actions[:steps, : len(starts)], draw)
                     jobs[key] = script, starts, max(draw, -1 - draw)
         if jobs:
-            self._done |= dict(zip(jobs, self._run(list(jobs.values())), strict=True))
+            self._done |= dict(zip(jobs, self._run(list(jobs.values()), steps), strict=True))
         return [
             np.stack([self._done[key] for key in keys[at : at + len(draws)]], axis=1)
             for at in range(0, len(keys), len(draws))
         ]
 
-    def _run(self, jobs: Sequence[tuple[Script, np.ndarray, int]]) -> list[np.ndarray]:
+    def _run(self, jobs: Sequence[tuple[Script, np.ndarray, int]], steps: int) -> list[np.ndarray]:
         """(steps + 1, episodes, channels) for each script, its starts and its draw."""
-        episodes = len(jobs[0][1])
+        shares = (self.lengths[: len(jobs[0][1])] / steps).clip(max=1)
         scripts = [
-            Script(script.actions[:, at], script.feedback)
+            Script(script.actions[: math.ceil(share * len(script.actions)), at], script.feedback)
             for script, _, _ in jobs
-            for at in range(episodes)
+            for at, share in enumerate(shares)
         ]
         starts = np.concatenate([starts for _, starts, _ in jobs])
-        draws = np.repeat([draw for _, _, draw in jobs], episodes).tolist()
-        states = self.simulator.respond(starts, scripts, draws)
-        return [np.stack(states[at : at + episodes], 1) for at in range(0, len(states), episodes)]
+        draws = np.repeat([draw for _, _, draw in jobs], len(shares)).tolist()
+        states = iter(self.simulator.respond(starts, scripts, draws))
+        # A replay that has fallen, or has outlasted its episode, stays where it is.
+        return [
+            np.stack([each.take(rows, 0, mode="clip") for each in islice(states, len(shares))], 1)
+            for rows in (np.arange(len(script.actions) + 1) for script, _, _ in jobs)
+        ]
 
     def _script(self, hypothesis: Hypothesis, sent: np.ndarray, draw: int) -> Script:
         if not draw or self.structure.actions.is_discrete:
@@ -80,10 +90,11 @@ class Replays:
         return Script(felt.actions + change.clip(-room, room), felt.feedback)
 
 
-def until_fall(shown: np.ndarray, states: np.ndarray) -> np.ndarray:
-    """What is `shown` of these replays, with NaN once one has fallen, and so stands still."""
+def until_fall(shown: np.ndarray, states: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """What is `shown` of these replays, with NaN once one falls or reaches its length."""
     rows = np.arange(len(shown))[:, None, None]
     lasted = (states != states[-1]).any(axis=-1).sum(axis=0) * rows.max() / (len(states) - 1)
-    lasted -= (lasted < rows.max()) * TOPPLING * (lasted - SUDDEN).clip(0)
-    has_fallen = (rows > lasted) & (rows >= LEAST_ROWS)
-    return np.where(has_fallen[..., None], np.nan, shown)
+    has_fallen = lasted < lengths[: states.shape[2]].clip(max=rows.max())
+    lasted -= has_fallen * TOPPLING * (lasted - SUDDEN).clip(0)
+    is_over = (rows > lasted) & (rows >= LEAST_ROWS)
+    return np.where(is_over[..., None], np.nan, shown)

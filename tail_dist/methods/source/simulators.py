@@ -29,7 +29,7 @@ class Simulator(Protocol):
     ) -> list[np.ndarray]:
         """(steps + 1, channels) for each script, from (scripts, channels) first observations.
 
-        Each draw is another reset near the start.
+        Each draw is another reset near the start. A replay that falls is shorter.
         """
 
 
@@ -53,13 +53,11 @@ class Replayer:
         distinct, which = np.unique(starts, axis=0, return_inverse=True)
         misses = (self.resets - distinct[:, None])[..., sensed] / self.structure.deviation[sensed]
         seeds = np.argsort(np.log1p(misses**2).sum(axis=-1))[which, draws].tolist()
-        lengths = [len(script.actions) for script in scripts]
-        episodes = self.source.collect(list(map(EpisodeRequest, scripts, lengths, seeds)))
-        # A replay that has fallen stays where it is.
-        return [
-            each.observations[np.arange(steps + 1).clip(max=each.steps)]
-            for each, steps in zip(episodes, lengths, strict=True)
+        requests = [
+            EpisodeRequest(script, len(script.actions), seed)
+            for script, seed in zip(scripts, seeds, strict=True)
         ]
+        return [episode.observations for episode in self.source.collect(requests)]
 
 
 class LinearModel:

@@ -50,8 +50,14 @@ def test_the_weighted_residuals_give_the_gradient_of_the_loss(likelihood, noise)
 def test_a_replay_that_falls_is_no_evidence_from_there_on(likelihood):
     states = likelihood.best.copy()
     states[12:] = states[12] + 100
-    shown = until_fall(states, states)
+    shown = until_fall(states, states, np.array([len(states) - 1]))
     assert np.isfinite(shown[:13]).all() and np.isnan(shown[13:]).all()
     np.testing.assert_allclose(
         likelihood.residuals(shown)[13:], likelihood.residuals(likelihood.best)[13:]
     )
+
+
+def test_a_replay_that_ends_with_its_short_episode_has_not_fallen():
+    states = np.arange(51.0).clip(max=41)[:, None, None, None].repeat(2, axis=2)
+    kept = np.isfinite(until_fall(states, states, np.array([41, 50]))).sum(axis=0).ravel()
+    assert kept.tolist() == [42, 35]
