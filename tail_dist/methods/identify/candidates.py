@@ -5,14 +5,14 @@ from itertools import chain, compress
 
 import numpy as np
 
-from tail_dist.faults import Fault, Hypothesis, Linear
+from tail_dist.faults import Fault, Hypothesis
 from tail_dist.faults.fault import ANY_FAULT
 from tail_dist.methods.identify.objective import Objective
 from tail_dist.methods.identify.selection import LOCAL_SHARE, best_of, simplified
 from tail_dist.methods.identify.solver import STEPS, Fit, solve
 
 FIRST_STEPS = 8
-HALVING = ((FIRST_STEPS, 24), (16, 8), (STEPS, 3))
+HALVING = ((FIRST_STEPS, 16), (16, 5), (STEPS, 2))
 """Successive halving: the steps replayed, and how many candidates of one kind go on."""
 
 
@@ -21,16 +21,13 @@ def promising(objective: Objective, kinds: Sequence[type[Fault]]) -> list[Hypoth
 
     The kinds go through each stage together, so that its replays fill all the source's actors.
     """
-    known, fields = objective.hypothesis, proposals(objective, kinds)
-    seconded = [each for field in fields for each in _second_opinion(objective, field)]
-    firsts = list(dict.fromkeys([*shortlist(objective, fields), *seconded]))
+    known, firsts = objective.hypothesis, shortlist(objective, kinds)
     fits = solve(objective, [Fit(each, _added(each, known)) for each in firsts], 2)
     early, late = (
         _gains(objective, [*firsts, *(fit.hypothesis for fit in fits)], steps).reshape(2, -1).max(0)
         for steps in (FIRST_STEPS, STEPS)
     )
     is_hopeful = (early > ANY_FAULT) | (late > -objective.margin / 4)
-    is_hopeful |= np.array([each in seconded for each in firsts], dtype=bool)
     found = [
         best_of(objective, [first, simplified(objective, fit.hypothesis, fit.free)])[:1]
         for first, fit in compress(zip(firsts, fits, strict=True), is_hopeful)
@@ -38,48 +35,32 @@ def promising(objective: Objective, kinds: Sequence[type[Fault]]) -> list[Hypoth
     return [each for each in best_of(objective, [*chain(*found)]) if each != known]
 
 
-def proposals(objective: Objective, kinds: Sequence[type[Fault]]) -> list[list[Hypothesis]]:
-    """Of each kind that has any, those that are possible or may be once fitted."""
-    fields = (
+def shortlist(objective: Objective, kinds: Sequence[type[Fault]]) -> list[Hypothesis]:
+    """A clear leader of the first steps stays in: a fault that makes the robot wild soon sends
+    its replays astray, though it is right.
+    """
+    known, leaders = objective.hypothesis, []
+    fields = [
         [
             each
             for each in dict.fromkeys(kind.candidates(objective))
-            if each != objective.hypothesis
-            and all(f.price < np.inf or len(f.numbers) for f in each)
+            if each != known and all(fault.price < np.inf or len(fault.numbers) for fault in each)
         ]
         for kind in kinds
-    )
-    return [field for field in fields if field]
-
-
-def shortlist(objective: Objective, fields: Sequence[Sequence[Hypothesis]]) -> list[Hypothesis]:
-    """A clear leader of the first steps stays in: a fault that makes the robot wild soon sends
-    its one replay astray, though it is right.
-    """
-    known, leaders = objective.hypothesis, []
-    for steps, kept in HALVING:
+    ]
+    for steps, kept in HALVING if any(fields) else ():
         running = [*chain(*fields)]
         gains = dict(zip(running, _gains(objective, running, steps), strict=True))
         share = min(1, steps / len(objective.actions))
         losses = {h: share * min(h.price, known.price + 100) - gain for h, gain in gains.items()}
-        fields = [sorted(field, key=losses.__getitem__)[:kept] for field in fields]
+        fields = [sorted(field, key=losses.__getitem__)[:kept] for field in fields if field]
         if steps == FIRST_STEPS:
             leaders = [first for first, *_ in fields if gains[first] > ANY_FAULT]
     return list(dict.fromkeys(chain(*fields, leaders)))
 
 
-def _second_opinion(objective: Objective, field: Sequence[Hypothesis]) -> list[Hypothesis]:
-    """The best by single steps, if it pays its price. One replay can be unlucky from its reset."""
-    known = objective.hypothesis
-    linear = [each for each in field if any(isinstance(f, Linear) for f in _added(each, known))]
-    if not (linear and objective.simulator.is_replay):
-        return []
-    best = min([known, *linear], key=lambda each: objective.step_loss(each) + each.price)
-    return [best] * (best != known)
-
-
 def _gains(objective: Objective, hypotheses: Sequence[Hypothesis], steps: int) -> np.ndarray:
-    """Over the best so far, in one replay. Its luck is in all channels, so the witnesses of a new
+    """Over the best so far, in a quick look. Its luck is in all channels, so the witnesses of a new
     local fault may speak alone.
     """
     known, gains = objective.hypothesis, []

@@ -18,7 +18,7 @@ from tail_dist.rollout.requests import Script
 
 ONE, REPLAYS, SCORED, STAND_INS = range(1), range(4), range(-8, 4), range(-20, 0)
 """The draws of `Replays` for a quick look, the misfit, the loss and the noise model."""
-QUICK_EPISODES = 2
+QUICK_EPISODES, QUICK_STEPS = 2, 64
 EXPLAINED = 1.0
 """The misfit, in nats a step and channel, up to which a hypothesis explains the steps."""
 RESET_SPREAD = 2.5
@@ -98,23 +98,22 @@ class Objective:
 
     def losses(self, hypotheses: Sequence[Hypothesis], steps: int) -> np.ndarray:
         episodes = QUICK_EPISODES if self.simulator.is_replay else None
-        return self.losses_of(self.predictions(hypotheses, ONE, steps, episodes))
+        # Few steps do not even out one replay's luck, and they leave time for more replays.
+        rows = self._replays.lengths[:episodes].clip(max=steps).sum()
+        count = int(np.clip(QUICK_STEPS // rows, 1, len(REPLAYS)))
+        return self.losses_of(self.predictions(hypotheses, range(1 - count, 1), steps, episodes))
 
     def losses_of(self, predictions: Sequence[np.ndarray]) -> np.ndarray:
         losses = np.array([self.likelihood.losses(expected) for expected in predictions])
         return self.weight * self.counted * losses
 
     def step_loss(self, hypothesis: Hypothesis) -> float:
-        linear, sensed = Hypothesis(tuple(hypothesis.of_kind(Linear))), self.structure.sensed
+        linear = Hypothesis(tuple(hypothesis.of_kind(Linear)))
         seen = [
             Episode(linear.read(each.observations), linear.drive(Script(each.actions)).actions)
             for each in self._heads
         ]
-        # Without its Jacobian, any fault whose inverse shrinks the readings would gain.
-        still, *moved = linear.read(np.eye(self.structure.size + 1, self.structure.size, -1))
-        volume = np.linalg.slogdet((moved - still)[np.ix_(sensed, sensed)])[1]
-        rows = worth(sum(each.steps for each in seen))
-        return rows * (self.source.linear_model.step_loss(seen) - volume)
+        return worth(sum(each.steps for each in seen)) * self.source.linear_model.step_loss(seen)
 
     def expected(self, hypothesis: Hypothesis) -> np.ndarray:
         [replays] = self.replays([hypothesis], REPLAYS)

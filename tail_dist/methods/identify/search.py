@@ -9,7 +9,7 @@ from tail_dist.episodes import Episode
 from tail_dist.faults import FAULTS, Fault, Hypothesis
 from tail_dist.faults.physics import Physics
 from tail_dist.maps import ActionMap, UndoMap
-from tail_dist.methods.identify.candidates import promising, proposals, shortlist
+from tail_dist.methods.identify.candidates import promising, shortlist
 from tail_dist.methods.identify.diagnosis import SHARP, Diagnosis
 from tail_dist.methods.identify.objective import Objective
 from tail_dist.methods.identify.selection import TIE, best_of, settled
@@ -45,8 +45,7 @@ def diagnose(
     bare = Objective(source, layout, simulator, episodes, healthy, own_misfit)
     if layout.size != structure.size:
         kinds = [kind for kind in FAULTS if kind.resizes]
-        firsts = shortlist(bare, proposals(bare, kinds))
-        return _search(bare.at(best_of(bare, firsts)[0]), kinds)
+        return _search(bare.at(best_of(bare, shortlist(bare, kinds))[0]), kinds)
 
     # A catch-all can mimic the named kinds, so it is searched for apart from them.
     catch_alls = [kind for kind in FAULTS if kind.is_catch_all]
