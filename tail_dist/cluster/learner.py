@@ -156,7 +156,7 @@ class LearnerActor:
             driver.calls.put(pickle.dumps(portable(error)))
 
 
-class Learner:
+class LearnerClient:
     """The driver's end."""
 
     def __init__(self, placement: Placement) -> None:

@@ -35,7 +35,7 @@ PLAIN = {
 
 
 @dataclass(frozen=True)
-class Trials:
+class TrialPlan:
     """It goes to the trials, and stays out of the files that Tune saves: it may hold secrets."""
 
     settings: SweepSettings
@@ -58,11 +58,13 @@ class Trials:
         }
 
 
-_current: ContextVar[Trials] = ContextVar("trials")
+_current: ContextVar[TrialPlan] = ContextVar("trials")
 """For the driver's callbacks, which Tune pickles with all that they hold."""
 
 
-def run_trials(trials: Trials, parent: str, name: str, restore: bool) -> list[tuple[Values, str]]:
+def run_trials(
+    trials: TrialPlan, parent: str, name: str, restore: bool
+) -> list[tuple[Values, str]]:
     """Run the sweep, keeping Tune's state under `parent`. Gives the failed trials' errors."""
     settings = trials.settings
     _current.set(trials)
@@ -99,7 +101,7 @@ def run_trials(trials: Trials, parent: str, name: str, restore: bool) -> list[tu
     return [(trials.values(each.config), str(each.error)) for each in results if each.error]
 
 
-def _trial(drawn: dict[str, Any], trials: Trials) -> None:
+def _trial(drawn: dict[str, Any], trials: TrialPlan) -> None:
     trials.run(trials.values(drawn), lambda metrics: tune.report(dict(metrics)))
 
 
@@ -111,7 +113,7 @@ def _resources(drawn: dict[str, Any]) -> tune.PlacementGroupFactory:
 
 class _Watcher(tune.Callback):
     @property
-    def _trials(self) -> Trials:
+    def _trials(self) -> TrialPlan:
         return _current.get()
 
     def setup(self, *_: Any, **__: Any) -> None:

@@ -7,7 +7,9 @@ through an example.
 import importlib
 import pkgutil
 
-from tail_dist.faults.fault import FAULTS, Clues, Fault, Hypothesis, Linear, Repair, Stage
+from tail_dist.faults.clues import Clues
+from tail_dist.faults.fault import FAULTS, Fault, Linear, Repair, Stage
+from tail_dist.faults.hypothesis import Hypothesis
 from tail_dist.faults.structure import Structure
 
 __all__ = ["FAULTS", "Clues", "Fault", "Hypothesis", "Linear", "Repair", "Stage", "Structure"]

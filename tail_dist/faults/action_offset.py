@@ -6,16 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from tail_dist.faults.fault import (
-    ANY_FAULT,
-    NUMBER,
-    UNFAMILIAR,
-    Clues,
-    Hypothesis,
-    Linear,
-    Stage,
-    as_tuple,
-)
+from tail_dist.faults.clues import Clues
+from tail_dist.faults.fault import ANY_FAULT, NUMBER, UNFAMILIAR, Linear, Stage, as_tuple
+from tail_dist.faults.hypothesis import Hypothesis
 from tail_dist.faults.joint_zero import pose_behind
 from tail_dist.maps import ActionMap
 from tail_dist.maps.explain import Change

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from tail_dist.faults.action_scale import ActionFactor
-from tail_dist.faults.fault import ANY_FAULT, Clues, Hypothesis, Stage, suspect_actions
+from tail_dist.faults.clues import Clues, suspect_actions
+from tail_dist.faults.fault import ANY_FAULT, Stage
+from tail_dist.faults.hypothesis import Hypothesis
 from tail_dist.maps import ActionMap
 from tail_dist.maps.explain import Change
 

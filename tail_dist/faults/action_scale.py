@@ -7,14 +7,9 @@ from typing import Self
 
 import numpy as np
 
-from tail_dist.faults.fault import (
-    Clues,
-    Fault,
-    Hypothesis,
-    Linear,
-    Stage,
-    suspect_actions,
-)
+from tail_dist.faults.clues import Clues, suspect_actions
+from tail_dist.faults.fault import Fault, Linear, Stage
+from tail_dist.faults.hypothesis import Hypothesis
 from tail_dist.faults.physics import Physics
 from tail_dist.faults.units import RATIOS, factor_price, familiar_factors, named_factor
 from tail_dist.maps import ActionMap

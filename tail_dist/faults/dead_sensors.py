@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tail_dist.faults.fault import Clues, Fault, Hypothesis, Repair, Stage, as_tuple
+from tail_dist.faults.clues import Clues
+from tail_dist.faults.fault import Fault, Repair, Stage, as_tuple
+from tail_dist.faults.hypothesis import Hypothesis
 from tail_dist.maps import ChannelMap
 from tail_dist.maps.explain import Change
 from tail_dist.maps.explain.wording import are, sentence

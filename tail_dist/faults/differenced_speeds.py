@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tail_dist.faults.fault import ANY_FAULT, Clues, Fault, Hypothesis, Stage, worth
+from tail_dist.faults.clues import Clues
+from tail_dist.faults.fault import ANY_FAULT, Fault, Stage, worth
+from tail_dist.faults.hypothesis import Hypothesis
 from tail_dist.faults.structure import Joints
 from tail_dist.maps.explain import Change
 

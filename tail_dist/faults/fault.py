@@ -1,22 +1,25 @@
-"""What a fault is, and a hypothesis of several.
+"""What a fault is.
 
 Arrays here have time as their first axis and channels or actions as their last. Any axes between
 are episodes.
 """
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
-from functools import cached_property, reduce
-from typing import ClassVar, NamedTuple, Protocol, Self, TypeVar
+from functools import cached_property
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from tail_dist.episodes import ObservationLayout
 from tail_dist.faults.structure import Structure
 from tail_dist.maps import ActionMap, AffineMap, ChannelMap, Operation, inverse
 from tail_dist.maps.explain import Change
 from tail_dist.rollout.requests import Script
+
+if TYPE_CHECKING:
+    from tail_dist.faults.clues import Clues
+    from tail_dist.faults.hypothesis import Hypothesis
 
 FAULTS: list[type["Fault"]] = []
 """Every kind that has candidates."""
@@ -53,59 +56,6 @@ class Repair(NamedTuple):
     actions: Sequence[Operation] = ()
 
 
-class Clues(Protocol):
-    """What a fault may consult to propose its candidates. Steps that a log lacks are NaN."""
-
-    structure: Structure
-    layout: ObservationLayout
-    """The target's."""
-    counted: np.ndarray
-    """(target channels,) the weight of each in the loss."""
-    hypothesis: "Hypothesis"
-    """The best so far."""
-    logged: np.ndarray
-    """(T + 1, episodes, target channels)"""
-    actions: np.ndarray
-    """(T, episodes, ...) as they were sent."""
-    whole: list[np.ndarray]
-    """Each episode's observations from start to end, for what can be told with no replay."""
-
-    @property
-    def misfit(self) -> np.ndarray:
-        """(target channels,) in nats a step beyond what a healthy target gives."""
-
-    @property
-    def is_explained(self) -> bool: ...
-
-    def expected(self, hypothesis: "Hypothesis") -> np.ndarray:
-        """What `logged` would be."""
-
-    def start_errors(self, hypothesis: "Hypothesis") -> np.ndarray:
-        """(target channels,) how far off the first readings are. 0 within a reset's spread."""
-
-    def by_channel(self, hypotheses: Sequence["Hypothesis"]) -> np.ndarray:
-        """(hypotheses, target channels) the negative log-likelihood."""
-
-    def losses(self, hypotheses: Sequence["Hypothesis"], steps: int) -> np.ndarray:
-        """(hypotheses, target channels) a quick negative log-likelihood of the first steps."""
-
-    def step_loss(self, hypothesis: "Hypothesis") -> float:
-        """The loss of each step from the log's step before, under a linear model of the source.
-
-        It is smooth in the actions, as no replay is, but holds only near the source's motion.
-        Only `Linear` faults count.
-        """
-
-    def replays(
-        self,
-        hypotheses: Sequence["Hypothesis"],
-        draws: range,
-        steps: int | None = None,
-        episodes: int | None = None,
-    ) -> list[np.ndarray]:
-        """For each, (steps + 1, draws, episodes, channels) the source's own readings."""
-
-
 @dataclass(frozen=True)
 class Fault:
     """Equal fields make equal faults, so they are numbers, text and tuples."""
@@ -130,11 +80,11 @@ class Fault:
             FAULTS.append(cls)
 
     @classmethod
-    def candidates(cls, clues: Clues) -> Iterable["Hypothesis"]:
+    def candidates(cls, clues: "Clues") -> Iterable["Hypothesis"]:
         """Hypotheses worth a try, most often `clues.hypothesis + fault`."""
         raise NotImplementedError
 
-    def describe(self, clues: Clues) -> Iterable[Change]:
+    def describe(self, clues: "Clues") -> Iterable[Change]:
         raise NotImplementedError
 
     def show(self, observations: np.ndarray) -> np.ndarray:
@@ -259,97 +209,6 @@ class Linear(Fault):
         return self._motors is not None
 
 
-Kind = TypeVar("Kind", bound=Fault)
-
-
-@dataclass(frozen=True)
-class Hypothesis:
-    faults: tuple[Fault, ...] = ()
-    """From the physics outwards."""
-
-    def __iter__(self) -> Iterator[Fault]:
-        return iter(self.faults)
-
-    def __add__(self, fault: Fault) -> "Hypothesis":
-        """With this fault in place of any of its kind at its site."""
-        kept = [own for own in self if (type(own), own.site) != (type(fault), fault.site)]
-        return Hypothesis(tuple(sorted([*kept, fault], key=_place)))
-
-    def __sub__(self, unwanted: Fault | type[Fault]) -> "Hypothesis":
-        return Hypothesis(tuple(own for own in self if unwanted not in (own, type(own))))
-
-    def plus(self, faults: Iterable[Fault]) -> "Hypothesis":
-        return reduce(Hypothesis.__add__, faults, self)
-
-    def of_kind(self, kind: type[Kind]) -> list[Kind]:
-        return [fault for fault in self if isinstance(fault, kind)]
-
-    def inside(self, stage: Stage) -> "Hypothesis":
-        return Hypothesis(tuple(fault for fault in self if fault.stage < stage))
-
-    def outside(self, stage: Stage) -> "Hypothesis":
-        return Hypothesis(tuple(fault for fault in self if fault.stage > stage))
-
-    @property
-    def named(self) -> list[Fault]:
-        """All but physics within the reality gap."""
-        return [fault for fault in self if fault.price]
-
-    def includes(self, other: "Hypothesis") -> bool:
-        return all(any(map(fault.resembles, self.named)) for fault in other.named)
-
-    @property
-    def repaired(self) -> list[Fault]:
-        return [fault for fault in self if fault.is_repairable]
-
-    def is_repaired_as(self, other: "Hypothesis") -> bool:
-        ours, theirs = Hypothesis((*self.repaired,)), Hypothesis((*other.repaired,))
-        return ours.includes(theirs) and theirs.includes(ours)
-
-    @property
-    def error(self) -> float:
-        return max((fault.error for fault in self), default=0.0)
-
-    @property
-    def is_exact(self) -> bool:
-        return not self.error
-
-    @property
-    def acting(self) -> "Hypothesis":
-        """The part that changes what the source does."""
-        return Hypothesis(tuple(fault for fault in self if fault.acts))
-
-    @property
-    def price(self) -> float:
-        return sum(fault.price for fault in self)
-
-    def witnesses(self, fault: Fault) -> np.ndarray:
-        """(target channels,) where one of its faults shows directly, wherever those have gone."""
-        marks = np.zeros((2, 1, fault.structure.size))
-        marks[0, :, fault.structure.stacked(fault.witnesses)] = 1
-        outer = self.outside(Stage.FILTER)
-        return (outer.show(marks[0]) != outer.show(marks[1]))[0] | (fault in outer)
-
-    def show(self, observations: np.ndarray) -> np.ndarray:
-        for fault in self.faults:
-            observations = fault.show(observations)
-        return observations
-
-    def read(self, observations: np.ndarray) -> np.ndarray:
-        for fault in self.faults[::-1]:
-            observations = fault.read(observations)
-        return observations
-
-    def drive(self, script: Script) -> Script:
-        for fault in self.faults[::-1]:
-            script = fault.drive(script)
-        return script
-
-
-def _place(fault: Fault) -> tuple[int, str, str]:
-    return fault.stage, type(fault).__name__, str(fault.site)
-
-
 def earlier(values: np.ndarray, steps: int, fill: np.ndarray | float) -> np.ndarray:
     """Each row replaced by the one `steps` before it, with `fill` before the first."""
     late = np.empty_like(values)
@@ -364,16 +223,3 @@ def worth(steps: int) -> float:
 
 def as_tuple(values: np.ndarray) -> tuple:
     return tuple(values.tolist())
-
-
-def worst_joints(clues: Clues, count: int = 4) -> list[int]:
-    """The joints whose own readings fit worst."""
-    joints = clues.structure.joints
-    return np.argsort(-clues.misfit[joints.sensors].sum(axis=0))[:count].tolist()
-
-
-def suspect_actions(clues: Clues) -> list[int]:
-    """The motors of the joints that fit worst, and some of the actions that have no joint."""
-    motors = clues.structure.joints.motors
-    jointless = np.setdiff1d(np.arange(clues.structure.actions.size), motors)
-    return [*motors[worst_joints(clues, 3)].tolist(), *jointless[:8].tolist()]

@@ -6,7 +6,9 @@ from typing import Literal
 
 import numpy as np
 
-from tail_dist.faults.fault import ANY_FAULT, Clues, Hypothesis, Linear, Stage, worst_joints
+from tail_dist.faults.clues import Clues, worst_joints
+from tail_dist.faults.fault import ANY_FAULT, Linear, Stage
+from tail_dist.faults.hypothesis import Hypothesis
 from tail_dist.faults.joint_zero import JointZero, first_zeros, shared_zeros, with_shared_zeros
 from tail_dist.maps import ActionMap, ChannelMap
 from tail_dist.maps.explain import Change

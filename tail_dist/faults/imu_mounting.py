@@ -8,16 +8,9 @@ from typing import Self
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from tail_dist.faults.fault import (
-    ANY_FAULT,
-    NUMBER,
-    UNFAMILIAR,
-    Clues,
-    Hypothesis,
-    Linear,
-    Stage,
-    as_tuple,
-)
+from tail_dist.faults.clues import Clues
+from tail_dist.faults.fault import ANY_FAULT, NUMBER, UNFAMILIAR, Linear, Stage, as_tuple
+from tail_dist.faults.hypothesis import Hypothesis
 from tail_dist.maps import AffineMap, ChannelMap
 from tail_dist.maps.explain import Change
 from tail_dist.maps.explain.wording import listed, point

@@ -10,15 +10,10 @@ from typing import Self
 
 import numpy as np
 
-from tail_dist.faults.fault import (
-    ANY_FAULT,
-    Clues,
-    Hypothesis,
-    Linear,
-    Stage,
-    worst_joints,
-)
+from tail_dist.faults.clues import Clues, worst_joints
+from tail_dist.faults.fault import ANY_FAULT, Linear, Stage
 from tail_dist.faults.flipped_joint import Side
+from tail_dist.faults.hypothesis import Hypothesis
 from tail_dist.faults.joint_zero import shared_zeros, with_posed_zeros, with_shared_zeros
 from tail_dist.faults.order_search import likely_orders
 from tail_dist.faults.usual_orders import Order, usual_orders

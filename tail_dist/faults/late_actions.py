@@ -5,15 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tail_dist.faults.fault import (
-    NUMBER,
-    Clues,
-    Fault,
-    Hypothesis,
-    Stage,
-    earlier,
-    suspect_actions,
-)
+from tail_dist.faults.clues import Clues, suspect_actions
+from tail_dist.faults.fault import NUMBER, Fault, Stage, earlier
+from tail_dist.faults.hypothesis import Hypothesis
 from tail_dist.faults.late_sensors import MOST_STEPS, LateSensors, delay_price
 from tail_dist.maps import AffineMap, Operation, Recall
 from tail_dist.maps.explain import Change

@@ -6,7 +6,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from tail_dist.faults.fault import ANY_FAULT, NUMBER, Clues, Fault, Hypothesis, Stage, earlier
+from tail_dist.faults.clues import Clues
+from tail_dist.faults.fault import ANY_FAULT, NUMBER, Fault, Stage, earlier
+from tail_dist.faults.hypothesis import Hypothesis
 from tail_dist.faults.structure import Structure
 from tail_dist.maps.explain import Change
 

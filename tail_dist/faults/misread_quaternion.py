@@ -6,7 +6,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from tail_dist.faults.fault import ANY_FAULT, Clues, Fault, Hypothesis, Repair, Stage, worth
+from tail_dist.faults.clues import Clues
+from tail_dist.faults.fault import ANY_FAULT, Fault, Repair, Stage, worth
+from tail_dist.faults.hypothesis import Hypothesis
 from tail_dist.faults.imu_mounting import ImuMounting
 from tail_dist.faults.orientation import down_of, orientation
 from tail_dist.maps.explain import Change

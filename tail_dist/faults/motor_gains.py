@@ -7,16 +7,9 @@ from typing import Self
 import numpy as np
 
 from tail_dist.faults.action_scale import ActionScale
-from tail_dist.faults.fault import (
-    ANY_FAULT,
-    LEAST_FACTOR,
-    NUMBER,
-    Clues,
-    Hypothesis,
-    Linear,
-    Stage,
-    as_tuple,
-)
+from tail_dist.faults.clues import Clues
+from tail_dist.faults.fault import ANY_FAULT, LEAST_FACTOR, NUMBER, Linear, Stage, as_tuple
+from tail_dist.faults.hypothesis import Hypothesis
 from tail_dist.faults.physics import Physics
 from tail_dist.faults.units import factor_price, familiar_factors
 from tail_dist.maps import ActionMap

@@ -10,7 +10,9 @@ from typing import Self
 
 import numpy as np
 
-from tail_dist.faults.fault import Clues, Hypothesis, as_tuple, earlier
+from tail_dist.faults.clues import Clues
+from tail_dist.faults.fault import as_tuple, earlier
+from tail_dist.faults.hypothesis import Hypothesis
 from tail_dist.faults.physics import Physics, with_random_gap
 from tail_dist.faults.usual_orders import Order
 from tail_dist.rollout.requests import Script

@@ -6,7 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from tail_dist.faults.fault import ANY_FAULT, Clues, Fault, Hypothesis, Stage, earlier
+from tail_dist.faults.clues import Clues
+from tail_dist.faults.fault import ANY_FAULT, Fault, Stage, earlier
+from tail_dist.faults.hypothesis import Hypothesis
 from tail_dist.faults.structure import Structure
 from tail_dist.maps.explain import Change
 from tail_dist.maps.explain.wording import listed

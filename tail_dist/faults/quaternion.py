@@ -6,7 +6,9 @@ from itertools import product
 
 import numpy as np
 
-from tail_dist.faults.fault import ANY_FAULT, Clues, Hypothesis, Linear, Stage
+from tail_dist.faults.clues import Clues
+from tail_dist.faults.fault import ANY_FAULT, Linear, Stage
+from tail_dist.faults.hypothesis import Hypothesis
 from tail_dist.maps import ChannelMap
 from tail_dist.maps.explain import Change
 

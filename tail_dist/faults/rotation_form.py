@@ -7,7 +7,9 @@ from itertools import product
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from tail_dist.faults.fault import ANY_FAULT, Clues, Fault, Hypothesis, Stage
+from tail_dist.faults.clues import Clues
+from tail_dist.faults.fault import ANY_FAULT, Fault, Stage
+from tail_dist.faults.hypothesis import Hypothesis
 from tail_dist.maps.explain import Change
 from tail_dist.rollout.requests import Script
 

@@ -7,7 +7,9 @@ from typing import Self
 
 import numpy as np
 
-from tail_dist.faults.fault import ANY_FAULT, NUMBER, Clues, Fault, Hypothesis, Repair, Stage
+from tail_dist.faults.clues import Clues
+from tail_dist.faults.fault import ANY_FAULT, NUMBER, Fault, Repair, Stage
+from tail_dist.faults.hypothesis import Hypothesis
 from tail_dist.maps import AffineMap, Recall
 from tail_dist.maps.explain import Change
 

@@ -6,15 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from tail_dist.faults.fault import (
-    ANY_FAULT,
-    LEAST_FACTOR,
-    UNFAMILIAR,
-    Clues,
-    Hypothesis,
-    Linear,
-    Stage,
-)
+from tail_dist.faults.clues import Clues
+from tail_dist.faults.fault import ANY_FAULT, LEAST_FACTOR, UNFAMILIAR, Linear, Stage
+from tail_dist.faults.hypothesis import Hypothesis
 from tail_dist.maps import ActionMap, ChannelMap
 from tail_dist.maps.explain import Change, familiar
 from tail_dist.maps.explain.wording import are, listed, measured, sentence

@@ -6,16 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 
-from tail_dist.faults.fault import (
-    ANY_FAULT,
-    Clues,
-    Fault,
-    Hypothesis,
-    Repair,
-    Stage,
-    earlier,
-    worth,
-)
+from tail_dist.faults.clues import Clues
+from tail_dist.faults.fault import ANY_FAULT, Fault, Repair, Stage, earlier, worth
+from tail_dist.faults.hypothesis import Hypothesis
 from tail_dist.faults.imu_mounting import ImuMounting
 from tail_dist.faults.orientation import orientation
 from tail_dist.faults.structure import Structure

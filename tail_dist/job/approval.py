@@ -15,7 +15,7 @@ from tail_dist.stopping import undisturbed
 
 
 @dataclass(frozen=True, eq=False)
-class Proposal:
+class PlannedEpisode:
     """An episode that the run wants to take in the target. `str` says it in words."""
 
     kind: Literal["probe", "policy"]
@@ -43,7 +43,7 @@ class Approval:
     """Asks a function, or for True, the person at the terminal. One no holds for all the rest."""
 
     def __init__(
-        self, approve: Literal[True] | Callable[[Proposal], object], progress: Progress
+        self, approve: Literal[True] | Callable[[PlannedEpisode], object], progress: Progress
     ) -> None:
         self._approve = self._prompt if approve is True else approve
         self._progress = progress
@@ -52,17 +52,19 @@ class Approval:
     def __call__(self, request: EpisodeRequest, spent: Cost) -> bool:
         behaviour, steps = request.behaviour, request.max_steps
         if isinstance(behaviour, Script):
-            proposal = Proposal("probe", steps, behaviour.actions[: steps or 1].copy(), None, spent)
+            planned = PlannedEpisode(
+                "probe", steps, behaviour.actions[: steps or 1].copy(), None, spent
+            )
         else:
-            proposal = Proposal("policy", steps, None, behaviour.undo, spent)
+            planned = PlannedEpisode("policy", steps, None, behaviour.undo, spent)
         # A signal must not wait for an answer.
         with undisturbed(0):
-            self.is_refused = self.is_refused or not self._approve(proposal)
+            self.is_refused = self.is_refused or not self._approve(planned)
         return not self.is_refused
 
-    def _prompt(self, proposal: Proposal) -> bool:
+    def _prompt(self, planned: PlannedEpisode) -> bool:
         try:
-            answer = self._progress.ask(f"{proposal} Run it?", ["yes", "no", "all"])
+            answer = self._progress.ask(f"{planned} Run it?", ["yes", "no", "all"])
         except EOFError:
             raise InputError("approve=true asks before each episode, but nobody answers.") from None
         if answer == "all":

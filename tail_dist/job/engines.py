@@ -52,7 +52,7 @@ def local_engine(environments: Environments, settings: ClusterSettings) -> Itera
 def ray_engine(
     environments: Environments, settings: ClusterSettings, workers: int, source_workers: int | None
 ) -> Iterator[Engine]:
-    from tail_dist.cluster.learner import Learner
+    from tail_dist.cluster.learner import LearnerClient
     from tail_dist.cluster.placement import place
     from tail_dist.cluster.rollouts import RolloutActors
     from tail_dist.cluster.sources import SourceActors
@@ -62,7 +62,7 @@ def ray_engine(
     # A recording needs no actors.
     placement = place(settings, workers if real else 0)
     with ExitStack() as stack:
-        learner = stack.enter_context(closing(Learner(placement)))
+        learner = stack.enter_context(closing(LearnerClient(placement)))
         sources = targets = None
         if simulated:
             sources = SourceActors(simulated, placement, source_workers)

@@ -114,7 +114,7 @@ def _run_trials(sweep: Sweep, folder: RunFolder, progress: Progress) -> None:
         progress.phase("Starting Ray")
         from tail_dist.cluster.parcels import Parcel
         from tail_dist.cluster.placement import WAIT_SECONDS
-        from tail_dist.cluster.tuning import Trials, run_trials
+        from tail_dist.cluster.tuning import TrialPlan, run_trials
         from tail_dist.job.trial import TrialRunner
 
         connect()
@@ -132,7 +132,7 @@ def _run_trials(sweep: Sweep, folder: RunFolder, progress: Progress) -> None:
         axes = sweep.settings.parameters
         # A request that cannot be met is refused here, and not from inside Tune's loop.
         bundles = runner.bundles({key: axis.examples[-1] for key, axis in axes.items()})
-        trials = Trials(
+        trials = TrialPlan(
             sweep.settings,
             runner.run,
             runner.bundles,

@@ -134,7 +134,7 @@ def _assess_named(judge: Judge, diagnosis: Diagnosis, log: Sequence[Episode]) ->
     if source.is_live and (is_own_run if undo.is_identity else drove(source, undo, log)):
         # The log is a trial of this very map. One that is cut short shows as much as it shows.
         return judge.assess(
-            undo, [log] * len(judge.yardsticks), review, needs_whole=not undo.is_identity
+            undo, [log] * len(judge.nulls), review, needs_whole=not undo.is_identity
         )
     doubts = [*review.doubts]
     if diagnosis.rivals:

@@ -24,7 +24,7 @@ def run_method(problem: Problem, settings: MethodSettings) -> Outcome:
 
     judge, rng = Judge(source), np.random.default_rng([problem.seed, 1])
     finder, budget = map_finder(judge, rng), problem.target.steps_left()
-    judge.yardsticks  # noqa: B018
+    judge.nulls  # noqa: B018
     finder.prepare()
     held_back = min(
         min(budget, problem.first_cap) // 4, 4 * problem.horizon * max(1, len(problem.policies))

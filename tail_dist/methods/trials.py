@@ -10,7 +10,7 @@ from tail_dist.errors import InputError
 from tail_dist.maps import UndoMap
 from tail_dist.methods.settings import ProbeSettings
 from tail_dist.methods.verify.assessment import Trial
-from tail_dist.methods.verify.behaviour import Yardstick
+from tail_dist.methods.verify.behaviour import NullDistribution
 from tail_dist.methods.verify.verdict import Judge
 from tail_dist.policies.protocol import Policy
 from tail_dist.rollout.requests import Drive, EpisodeRequest, Script
@@ -112,16 +112,16 @@ class Trials:
             )
             trial.append(
                 self._drive(
-                    drive, self.judge.yardsticks[done], share, most if whole else min(most, share)
+                    drive, self.judge.nulls[done], share, most if whole else min(most, share)
                 )
             )
         return trial
 
     def was_cut(self, episode: Episode) -> bool:
         """Whether a guard may have ended it, and so it does not tell how it would have ended."""
-        return episode.truncated and episode.steps < self.judge.yardsticks[0].lengths.min()
+        return episode.truncated and episode.steps < self.judge.nulls[0].lengths.min()
 
-    def _drive(self, drive: Drive, yardstick: Yardstick, steps: int, most: int) -> list[Episode]:
+    def _drive(self, drive: Drive, null: NullDistribution, steps: int, most: int) -> list[Episode]:
         episodes: list[Episode] = []
         taken, horizon, is_guarded = 0, self.problem.horizon, drive.envelope is not None
         has_image = self.problem.source.observations.has_image
@@ -132,7 +132,7 @@ class Trials:
             batch = self._ask([drive] * count, min(horizon, most - taken))
             episodes += batch
             taken += sum(episode.steps for episode in batch)
-            if not batch or _repeats(episodes) or (is_guarded and yardstick.is_fall(batch[0])):
+            if not batch or _repeats(episodes) or (is_guarded and null.is_fall(batch[0])):
                 break
         return episodes
 

@@ -43,7 +43,7 @@ def with_estimator(
         """Each episode's gap. It can do no worse than fail, however far it then strays."""
         episodes = trainer.collect(undo, STEADY, np.random.default_rng(0))
         gaps = [judge.behaviour([[episode]], False)[0] for episode in episodes]
-        return np.minimum(np.add(gaps, [*map(judge.yardsticks[0].is_fall, episodes)]), 1)
+        return np.minimum(np.add(gaps, [*map(judge.nulls[0].is_fall, episodes)]), 1)
 
     scores = {inverse: rehearsed(inverse).mean()}
     # A sound driver shows what the estimator will see once it works, and how well it can do.

@@ -69,17 +69,17 @@ def algorithm_1(
         samples = sampler.draw(undo, learner.learned_policy())  # 4
         if not all(episode.steps for _, episodes in samples for episode in episodes):
             break  # A cap or the user held part of the batch back.
-        losses, assessments = [], []
+        losses, critiques = [], []
         for group, (critic, (source, episodes)) in enumerate(zip(critics, samples, strict=True)):
             target = learner.mapped(episodes)
             critic.compare(learner.as_is(source), target)
             for _ in range(settings.critic_steps):  # 5
                 objective = critic.objective()  # 6
                 critic.ascend(objective)  # 7
-            assessments.append(critic.assess())
-            losses.append(learner.loss(group, target, assessments[-1]))
+            critiques.append(critic.assess())
+            losses.append(learner.loss(group, target, critiques[-1]))
         learner.descend(torch.stack(losses).mean(), pace)  # 9 and 10
-        means = learner.rank(assessments)
+        means = learner.rank(critiques)
         problem.reporter.metrics({**means, "wasserstein_floor": schedule.floor, "pace": pace}, undo)
         schedule.observe(means["wasserstein"])
         snapshots.tick()

@@ -59,7 +59,7 @@ class Batch:
     def actions(self) -> np.ndarray:
         return np.concatenate([episode.actions for episode in self.episodes])
 
-    def blame(self, penalties: torch.Tensor) -> torch.Tensor:
+    def advantage(self, penalties: torch.Tensor) -> torch.Tensor:
         """(..., episodes) -> the (..., steps) weights of log π for the mean penalty's gradient.
 
         Each episode's baseline is the mean of the others, which leaves the gradient unbiased.
@@ -69,10 +69,10 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class Assessment:
+class Critique:
     distance: torch.Tensor
     """(maps,) what each map descends. Its own gradient is the pathwise part."""
-    blame: torch.Tensor
+    advantage: torch.Tensor
     """(maps, steps) the weight of each action's log-probability in the score-function part."""
     metrics: dict[str, list[float]]
     """A value for each map."""
@@ -87,7 +87,7 @@ class Critic(Stateful, Protocol):
 
     def ascend(self, objective: torch.Tensor) -> None: ...
 
-    def assess(self) -> Assessment: ...
+    def assess(self) -> Critique: ...
 
 
 class TransportCritic(Dual):
@@ -115,9 +115,9 @@ class TransportCritic(Dual):
         xs, ys = self._trajectories(source), self._trajectories(target)
         self.load(xs, ys, self._cost(xs, ys))
 
-    def assess(self) -> Assessment:
+    def assess(self) -> Critique:
         distance, shares = self.estimate()
-        return Assessment(distance, self._batch.blame(shares), {"wasserstein": distance.tolist()})
+        return Critique(distance, self._batch.advantage(shares), {"wasserstein": distance.tolist()})
 
     def _trajectories(self, batch: Batch) -> Sequence[torch.Tensor]:
         """A step is a state, and beside it the action that led there."""
@@ -168,16 +168,16 @@ class Discriminator:
         self._optimiser.step()
         self._gauge.ascend(self._gauge.objective())
 
-    def assess(self) -> Assessment:
+    def assess(self) -> Critique:
         # log f has no slope where f is sure, so the map descends f's logit, with the same minimum.
         logits = self._logit(self._blurred(self._target))
         with torch.no_grad():
             excess = (logits - logits.mean(1, keepdim=True)) / logits.shape[1]
             parts = excess.T.split([episode.steps for episode in self._batch.episodes])
-            blame = torch.cat([self._to_go(part) for part in parts]).T
+            advantage = torch.cat([self._to_go(part) for part in parts]).T
             divergence = (self._objectives().double() + np.log(4)) / 2
         metrics = {**self._gauge.assess().metrics, "jensen_shannon": divergence.tolist()}
-        return Assessment(logits.mean(1), blame, metrics)
+        return Critique(logits.mean(1), advantage, metrics)
 
     def state_dict(self) -> dict[str, Any]:
         parts = [part.state_dict() for part in (self._logit, self._optimiser, self._gauge)]

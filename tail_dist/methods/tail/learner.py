@@ -13,7 +13,7 @@ from tail_dist.maps import AffineMap, FrameMap, UndoMap
 from tail_dist.methods.problem import Problem
 from tail_dist.methods.settings import LoopSettings
 from tail_dist.methods.tail.cloning import TrainablePolicy, trainable_clone
-from tail_dist.methods.tail.critics import Assessment, Batch
+from tail_dist.methods.tail.critics import Batch, Critique
 from tail_dist.methods.tail.frames import first_frame_map
 from tail_dist.methods.tail.sampling import Sampler
 from tail_dist.methods.tail.starts import first_maps, first_observations
@@ -71,25 +71,25 @@ class Learner:
         """The target's episodes after each map, u(τ')."""
         return Batch.of(target, self._scaling, self._problem.device, self._maps)
 
-    def loss(self, group: int, target: Batch, assessment: Assessment) -> torch.Tensor:
+    def loss(self, group: int, target: Batch, critique: Critique) -> torch.Tensor:
         """A number whose gradient has the pathwise part and the score-function part.
 
         Only the map that chose the actions has the second.
         """
         settings = self._settings
         policy = self._problem.policies[group] if self._learned is None else self._learned
-        pathwise = (assessment.distance + settings.start_weight * self._start_gaps(target)).sum()
+        pathwise = (critique.distance + settings.start_weight * self._start_gaps(target)).sum()
         if not (
             settings.is_on_policy and isinstance(policy, DifferentiablePolicy | TrainablePolicy)
         ):
             return pathwise
-        blame = settings.score_weight * assessment.blame[self._leader]
+        advantage = settings.score_weight * critique.advantage[self._leader]
         if settings.reward_weight:
-            returns = blame.new_tensor(_returns(target.episodes))
-            blame = blame - settings.reward_weight * target.blame(returns)
+            returns = advantage.new_tensor(_returns(target.episodes))
+            advantage = advantage - settings.reward_weight * target.advantage(returns)
         observations = target.channels[self._leader, target.acted_on].float()
-        log_probs = policy.log_prob(observations, torch.tensor(target.actions).to(blame.device))
-        return pathwise + (blame * log_probs).sum()
+        log_probs = policy.log_prob(observations, torch.tensor(target.actions).to(advantage.device))
+        return pathwise + (advantage * log_probs).sum()
 
     def descend(self, loss: torch.Tensor, pace: float) -> None:
         """One step on the map, and on the policy if it is ours to learn."""
@@ -106,9 +106,9 @@ class Learner:
             group["lr"] = pace * rate
         self._optimiser.step()
 
-    def rank(self, assessments: Sequence[Assessment]) -> dict[str, float]:
+    def rank(self, critiques: Sequence[Critique]) -> dict[str, float]:
         """Take note of each map's distance. Gives the metrics of the one that led until now."""
-        leader, metrics = self._leader, [each.metrics for each in assessments]
+        leader, metrics = self._leader, [each.metrics for each in critiques]
         distances = np.mean([each["wasserstein"] for each in metrics], axis=0)
         self._distances = MEMORY * self._distances + distances
         return {name: fmean(each[name][leader] for each in metrics) for name in metrics[0]}

@@ -34,7 +34,7 @@ class Comparison:
         return float(np.quantile(self.own, quantile))
 
 
-class Yardstick:
+class NullDistribution:
     """A policy's episodes in the source, to measure others against."""
 
     def __init__(

@@ -23,7 +23,7 @@ from tail_dist.methods.verify.assessment import (
     Trial,
     flat,
 )
-from tail_dist.methods.verify.behaviour import Yardstick
+from tail_dist.methods.verify.behaviour import NullDistribution
 from tail_dist.methods.verify.checks import CHECKS, TOLERATED_GAP, Finding, distance
 
 PARTLY = 0.6
@@ -43,13 +43,13 @@ class Judge:
         self.source, self.problem = source, source.problem
 
     @cached_property
-    def yardsticks(self) -> list[Yardstick]:
-        return [self._yardstick(own) for own in self.source.behaviour]
+    def nulls(self) -> list[NullDistribution]:
+        return [self._null_of(own) for own in self.source.behaviour]
 
     @property
     def episode_steps(self) -> int:
         """What it takes to see each policy through one episode."""
-        return sum(yardstick.typical for yardstick in self.yardsticks)
+        return sum(null.typical for null in self.nulls)
 
     def assess(
         self, undo: UndoMap, trial: Trial, review: Review, needs_whole: bool = True
@@ -67,18 +67,16 @@ class Judge:
             review = replace(
                 review, findings=replace(review.findings, changes=(PHYSICS.to_json(),))
             )
-        for yardstick, own in zip(self.yardsticks, trial if needs_whole else (), strict=False):
-            is_whole = any(each.ended or each.steps >= yardstick.typical for each in own)
+        for null, own in zip(self.nulls, trial if needs_whole else (), strict=False):
+            is_whole = any(each.ended or each.steps >= null.typical for each in own)
             if not (is_whole or review.is_tight or reasons):
                 reasons.append(
                     "The policy looks right, but was not seen through a whole episode (about "
-                    f"{yardstick.typical} steps). Raise target_steps."
+                    f"{null.typical} steps). Raise target_steps."
                 )
-        yardstick = self.yardsticks[0]
-        measured, lifetime = yardstick.distance(seen[0]), yardstick.lifetime(seen[0])
-        before = (
-            {} if self.source.nothing is None else {"before": yardstick.distance(trial[0]).value}
-        )
+        null = self.nulls[0]
+        measured, lifetime = null.distance(seen[0]), null.lifetime(seen[0])
+        before = {} if self.source.nothing is None else {"before": null.distance(trial[0]).value}
         evidence = {
             DISTANCE: {"source": measured.usual, **before, "after": measured.value},
             LENGTH: {"source": lifetime.usual, "after": lifetime.value},
@@ -107,12 +105,12 @@ class Judge:
         A policy also passes the distance check near those of its `controls` that did not fall.
         """
         found: list[Finding] = []
-        for policy, (yardstick, episodes) in enumerate(zip(self.yardsticks, seen, strict=False)):
-            own = {check: check(yardstick, episodes, is_tight) for check in CHECKS}
+        for policy, (null, episodes) in enumerate(zip(self.nulls, seen, strict=False)):
+            own = {check: check(null, episodes, is_tight) for check in CHECKS}
             gap = max(gap for gap, _ in own.values())
             if controls is not None and own[distance][1] and gap < MOST_EXCUSED:
-                sound = [each for each in controls(policy) if not yardstick.is_fall(each)]
-                if len(sound) > 1 and not distance(self._yardstick(sound), episodes, is_tight)[1]:
+                sound = [each for each in controls(policy) if not null.is_fall(each)]
+                if len(sound) > 1 and not distance(self._null_of(sound), episodes, is_tight)[1]:
                     own[distance] = own[distance][0], None
             found += own.values()
         reasons = dict.fromkeys(reason for _, reason in found if reason)
@@ -142,8 +140,8 @@ class Judge:
             replay=assessment.review.replay,
         )
 
-    def _yardstick(self, episodes: Sequence[Episode]) -> Yardstick:
-        return Yardstick(episodes, self.source.random, self.source.features)
+    def _null_of(self, episodes: Sequence[Episode]) -> NullDistribution:
+        return NullDistribution(episodes, self.source.random, self.source.features)
 
     def _conclude(
         self,

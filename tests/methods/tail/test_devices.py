@@ -80,7 +80,7 @@ def test_a_gpu_gives_the_cpus_distances_and_gradients(critic, settings):
         own.compare(*(Batch.of(episodes, scaling, device, undo) for episodes, undo in sides))
         found = own.assess()
         gradients = torch.autograd.grad(found.distance.sum(), list(maps.parameters()))
-        return [each.cpu() for each in (found.distance, found.blame, *gradients)]
+        return [each.cpu() for each in (found.distance, found.advantage, *gradients)]
 
     torch.testing.assert_close(assessed("cuda"), assessed("cpu"), rtol=1e-3, atol=1e-4)
 

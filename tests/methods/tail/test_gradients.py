@@ -12,7 +12,7 @@ from tail_dist.episodes import Episode
 from tail_dist.maps import AffineMap
 from tail_dist.methods.settings import TailSettings
 from tail_dist.methods.tail import Scaling, trainable, with_network
-from tail_dist.methods.tail.critics import Assessment, Batch, TransportCritic
+from tail_dist.methods.tail.critics import Batch, Critique, TransportCritic
 from tail_dist.methods.tail.learner import Learner
 from tail_dist.methods.tail.sampling import Sampler
 from tail_dist.transport.dual import target_shares
@@ -117,8 +117,8 @@ def test_the_score_function_gradient_equals_that_of_exact_enumeration(reward_wei
     for pair in map(list, itertools.product(range(8), repeat=2)):
         batch = learner.mapped([episodes[at] for at in pair])
         shares = target_shares(*map(torch.tensor, (h, g[pair], costs[:, pair])), alpha)
-        assessment = Assessment(torch.zeros(1), batch.blame(shares[None]), {})
-        mean += odds[pair].prod() * gradient(learner.loss(0, batch, assessment), module)
+        critique = Critique(torch.zeros(1), batch.advantage(shares[None]), {})
+        mean += odds[pair].prod() * gradient(learner.loss(0, batch, critique), module)
     expected = finite_differences(objective, module)
     assert np.abs(expected).min() > 0.01
     np.testing.assert_allclose(mean, expected, rtol=1e-4)
