@@ -9,7 +9,7 @@ import numpy as np
 from tail_dist.faults.clues import Clues
 from tail_dist.faults.fault import ANY_FAULT, NUMBER, UNFAMILIAR, Linear, Stage, as_tuple
 from tail_dist.faults.hypothesis import Hypothesis
-from tail_dist.faults.joint_zero import pose_behind
+from tail_dist.faults.joint_zero import driver_poses
 from tail_dist.maps import ActionMap
 from tail_dist.maps.explain import Change
 from tail_dist.maps.explain.wording import listed, measured
@@ -97,8 +97,8 @@ class ActionOffset(Linear):
 
     def _from_pose(self, inner: Hypothesis) -> Iterator[Self]:
         joints, offsets = self.structure.joints, np.zeros(len(self.offsets))
-        if joints.pose is not None and joints.are_servos:
-            offsets[joints.motors] = 0 - pose_behind(self.structure, inner) / joints.reach
+        for pose in driver_poses(self.structure, inner) * joints.are_servos:
+            offsets[joints.motors] = 0 - pose / joints.reach
             yield replace(self, offsets=as_tuple(offsets), is_pose=True)
 
     @property

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import combinations, product
 from math import lgamma, log
 from operator import eq
@@ -11,11 +11,12 @@ from typing import Self
 import numpy as np
 
 from tail_dist.faults.clues import Clues, worst_joints
-from tail_dist.faults.fault import ANY_FAULT, Linear, Stage
-from tail_dist.faults.flipped_joint import Side
+from tail_dist.faults.fault import ANY_FAULT, Linear, Stage, as_tuple
+from tail_dist.faults.flipped_joint import FlippedJoint, Side
 from tail_dist.faults.hypothesis import Hypothesis
-from tail_dist.faults.joint_zero import shared_zeros, with_posed_zeros, with_shared_zeros
+from tail_dist.faults.joint_zero import shared_zeros, with_posed_zeros
 from tail_dist.faults.order_search import likely_orders
+from tail_dist.faults.slots import Slots
 from tail_dist.faults.usual_orders import Order, usual_orders
 from tail_dist.maps import ActionMap, ChannelMap
 from tail_dist.maps.explain import Change
@@ -45,23 +46,24 @@ class JointOrder(Linear):
             return
         structure, found = clues.structure, clues.hypothesis.of_kind(cls)
         present = found[0].order if found else tuple(range(count))
-        others = with_shared_zeros(clues, clues.hypothesis - cls, [*range(count)])
+        slots, places = Slots.likeliest(clues, clues.hypothesis - cls), np.arange(count)
+
+        behind = cache(slots.behind)
 
         def hypothesis_of(order: Order) -> Hypothesis:
-            fault = cls(structure, order)
+            others, fault = behind(as_tuple(slots.is_flipped[places, order])), cls(structure, order)
             return others + fault if fault.price < np.inf else others
 
-        priors, slots = _pose_priors(clues, others), np.arange(count)
         likely = [present]
         # Any order that leaves the steps explained is a usual one, or a few exchanges.
         if found or not clues.is_explained:
-            likely = likely_orders(
-                clues, hypothesis_of, priors, present if clues.is_explained else None
-            )
-        limit = priors[slots, likely[0]].sum() + CLOSE
-        usual = usual_orders(count, structure.joints.tree)
-        fitting = [order for order in usual if priors[slots, order].sum() < limit]
-        swaps = [_swapped(present, *pair) for pair in combinations(worst_joints(clues), 2)]
+            likely = likely_orders(slots, hypothesis_of, present if clues.is_explained else None)
+        worst, limit = worst_joints(clues), slots.priors[places, likely[0]].sum() + CLOSE
+        swaps = [_swapped(present, *pair) for pair in combinations(worst, 2)]
+        # Of two like joints that are exchanged, often only one fits badly.
+        further = [_swapped(present, *pair) for pair in product(worst[:2] * bool(found), places)]
+        plausible = [*usual_orders(count, structure.joints.tree), *further]
+        fitting = [order for order in plausible if slots.priors[places, order].sum() < limit]
         yield from (with_posed_zeros(hypothesis_of(each)) for each in [*fitting, *likely, *swaps])
         sides: tuple[Side, ...] = ("sensors", "motors")
         for order, side in product([present, likely[0], *swaps], sides):
@@ -108,7 +110,8 @@ class JointOrder(Linear):
         structure, name, moved = self.structure, self.structure.joint_name, self._moved
         heading = self._usual.get(self.order, "in another order")
         lines = [f"The joints are {heading}, {WHERE[self.side]}."]
-        if shared_zeros(clues.hypothesis, len(self.order))[moved].any():
+        unflipped = np.setdiff1d(moved, [f.joint for f in clues.hypothesis.of_kind(FlippedJoint)])
+        if shared_zeros(clues.hypothesis, len(self.order))[unflipped].any():
             lines[0] += " The default pose has stayed with the slots."
         lines += [
             f"Slot {slot} holds {name(self.order[slot])}, where the policy expects {name(slot)}."
@@ -126,16 +129,6 @@ class JointOrder(Linear):
     @property
     def _moved(self) -> np.ndarray:
         return np.flatnonzero(self.order != np.arange(len(self.order)))
-
-
-def _pose_priors(clues: Clues, known: Hypothesis) -> np.ndarray:
-    """[slot, joint] where the pose has stayed with the slots, a slot's zero tells its joint's."""
-    joints = clues.structure.joints
-    zeros = shared_zeros(known, len(joints))
-    if joints.pose is None or not zeros.any():
-        return np.zeros((len(joints), len(joints)))
-    misses = (zeros + joints.pose)[:, None] - joints.pose
-    return 5 * np.log1p((misses / (0.5 * clues.structure.deviation[joints.positions])) ** 2)
 
 
 def _swapped(order: Order, first: int, second: int) -> Order:

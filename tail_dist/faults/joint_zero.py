@@ -99,11 +99,19 @@ class JointZero(Linear):
         return replace(self, zeros=as_tuple(sizes * deviation))
 
     def simpler(self, inner: Hypothesis) -> Iterator[Self]:
-        if (pose := self.structure.joints.pose) is not None:
-            zeros = pose_behind(self.structure, inner) - self.in_motors * pose
-            posed = replace(self, zeros=as_tuple(zeros), reach=1.0, is_pose=True)
-            if not self.is_implied or np.abs(posed._sizes - self._sizes).max() < 2 * LEAST:
+        for posed in self.posed(inner):
+            if not self.is_implied or self.is_near(posed):
                 yield posed
+
+    def posed(self, inner: Hypothesis) -> list[Self]:
+        """The nearest zeros that follow from the default pose, if that is known."""
+        poses = driver_poses(self.structure, inner)
+        options = [poses[0] - each if self.in_motors else each for each in poses]
+        nearest = sorted(options, key=lambda zeros: np.abs(zeros - self.zeros).sum())[:1]
+        return [replace(self, zeros=as_tuple(each), reach=1.0, is_pose=True) for each in nearest]
+
+    def is_near(self, other: Self) -> bool:
+        return bool(np.abs(other._sizes - self._sizes).max() < 2 * LEAST)
 
     def describe(self, clues: Clues) -> Iterator[Change]:
         structure, positions = self.structure, self.structure.joints.positions
@@ -147,11 +155,19 @@ def first_zeros(clues: Clues, hypothesis: Hypothesis) -> np.ndarray:
     return (outer.read(errors) - outer.read(0 * errors))[structure.joints.positions]
 
 
-def pose_behind(structure: Structure, inner: Hypothesis) -> np.ndarray:
-    """(joints,) the default pose, in the order and with the signs that these faults give it."""
+def driver_poses(structure: Structure, inner: Hypothesis) -> list[np.ndarray]:
+    """(joints,) each default pose that a driver with these faults may hold, if the pose is known.
+
+    The first has their order and their signs. The next has their order, and the last neither.
+    """
+    if structure.joints.pose is None:
+        return []
     pose = np.zeros((1, structure.size))
     pose[:, structure.joints.positions] = structure.joints.pose
-    return (inner.show(pose) - inner.show(0 * pose))[0, structure.joints.positions]
+    return [
+        (faults.show(pose) - faults.show(0 * pose))[0, structure.joints.positions]
+        for faults in (inner, inner.inside(Stage.SIGN), Hypothesis())
+    ]
 
 
 def shared_zeros(hypothesis: Hypothesis, joints: int) -> np.ndarray:
@@ -178,5 +194,5 @@ def with_shared_zeros(clues: Clues, hypothesis: Hypothesis, joints: list[int]) -
 def with_posed_zeros(hypothesis: Hypothesis) -> Hypothesis:
     """With those very zeros that its order and the default pose give, if they are near its own."""
     inner, zeros = hypothesis.inside(Stage.ZERO), hypothesis.of_kind(JointZero)
-    posed = [each for zero in zeros if zero.is_implied for each in zero.simpler(inner)]
+    posed = [each for zero in zeros for each in zero.posed(inner) if zero.is_near(each)]
     return hypothesis.plus(each for each in posed if each.price < np.inf)

@@ -10,10 +10,10 @@ from typing import Self
 
 import numpy as np
 
-from tail_dist.faults.clues import Clues
 from tail_dist.faults.fault import as_tuple, earlier
 from tail_dist.faults.hypothesis import Hypothesis
 from tail_dist.faults.physics import Physics, with_random_gap
+from tail_dist.faults.slots import Slots
 from tail_dist.faults.usual_orders import Order
 from tail_dist.rollout.requests import Script
 
@@ -34,16 +34,14 @@ BLUR = 0.03
 
 
 def likely_orders(
-    clues: Clues,
-    hypothesis_of: Callable[[Order], Hypothesis],
-    priors: np.ndarray,
-    near: Order | None,
+    slots: Slots, hypothesis_of: Callable[[Order], Hypothesis], near: Order | None
 ) -> list[Order]:
-    """The best first. `priors[slot, joint]` is the price of each pair.
+    """The best first.
 
     The first model is fitted `near` an order, or else all over. Each later one is fitted where the
     last one's orders lead, and so is better there.
     """
+    clues, priors = slots.clues, slots.priors
     count, rng = len(priors), np.random.default_rng(0)
     rows = np.isfinite(clues.logged[1 : STEPS + 1, :EPISODES, 0]).sum()
     draws = max(2 * CHAINS, ROWS_PER_JOINT * count // rows)
@@ -52,7 +50,7 @@ def likely_orders(
     for shaking in SHAKINGS[-1:] if near else SHAKINGS:
         starts = orders[np.arange(draws) % CHAINS]
         drawn = blind.anneal(starts, HOT if shaking > 1 else COLD, COLD, shaking, rng)
-        costs = _Costs.fitted(clues, hypothesis_of, drawn, priors, rng)
+        costs = _Costs.fitted(slots, hypothesis_of, drawn, rng)
         orders = costs.anneal(orders, WARM if near else HOT, COLD, 5 * count, rng)
         orders = orders[np.argsort(costs(orders))[np.arange(CHAINS) // 2]]
     # The model hardly tells like limbs apart, so replays climb on from its best.
@@ -78,26 +76,27 @@ class _Costs:
     @classmethod
     def fitted(
         cls,
-        clues: Clues,
+        slots: Slots,
         hypothesis_of: Callable[[Order], Hypothesis],
         orders: np.ndarray,
-        priors: np.ndarray,
         rng: np.random.Generator,
     ) -> Self:
         """x(t+1) = mean(t) + W [x(t), a(t), a(t−1)], by robust regression on these replays."""
-        structure, joints = clues.structure, clues.structure.joints
+        clues, structure, joints = slots.clues, slots.clues.structure, slots.clues.structure.joints
         sent, size = Script(clues.actions[:STEPS, :EPISODES]), structure.size
         tried = [hypothesis_of(as_tuple(order)) for order in orders]
         with_gaps = [with_random_gap(each, structure, rng) for each in tried]
         states = np.concatenate(clues.replays(with_gaps, range(1), STEPS, EPISODES), axis=1)
         actions = np.stack([(each - Physics).drive(sent).actions for each in tried], axis=1)
-        in_place = hypothesis_of(tuple(range(len(joints)))) - Physics
-        logged = in_place.read(clues.logged[: STEPS + 1, :EPISODES])
+        logged = clues.logged[: STEPS + 1, :EPISODES]
         is_seen = np.isfinite(logged[1:, :, 0])
 
         # The log's columns, in the replays' layout: next state, state, action, last action.
         theirs = _columns(states, actions).swapaxes(1, 2)[is_seen]
-        ours = _columns(logged, in_place.drive(sent).actions)[is_seen]
+        ours, mirrored = (
+            _columns(each.read(logged), each.drive(sent).actions)[is_seen]
+            for each in (slots.behind((flips,) * len(joints)) - Physics for flips in (False, True))
+        )
         is_up = (theirs[..., :size] != theirs[..., size : 2 * size]).any(axis=-1, keepdims=True)
         mean = (theirs * is_up).sum(axis=1) / is_up.sum(axis=1).clip(1)
         centred = (theirs - mean[:, None]) * is_up
@@ -108,12 +107,13 @@ class _Costs:
 
         motors = 2 * size + joints.motors
         own = np.vstack([joints.sensors, size + joints.sensors, motors, motors + len(actions.T)])
-        shares = np.einsum("tki,kjc->ijtc", ours[:, own], whitening[own], optimize=True) / spread
+        shares = np.einsum("tki,kjc->ijtc", ours[:, own], whitening[own], optimize=True)
+        for slot, joint in np.argwhere(slots.is_flipped):
+            shares[slot, joint] = mirrored[:, own[:, slot]] @ whitening[own[:, joint]]
         ours[:, own] = 0
         base = (ours - mean) @ whitening / spread
-        return cls(
-            shares.reshape(*priors.shape, -1).astype("f4"), base.ravel().astype("f4"), priors
-        )
+        shares = (shares / spread).reshape(*slots.priors.shape, -1)
+        return cls(shares.astype("f4"), base.ravel().astype("f4"), slots.priors)
 
     def __call__(self, orders: np.ndarray) -> np.ndarray:
         return self._loss(self._residuals(orders), orders)

@@ -1,5 +1,6 @@
 """From all that each kind of fault proposes to the few hypotheses that are worth a full score."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import chain, compress
 
@@ -23,11 +24,9 @@ def promising(objective: Objective, kinds: Sequence[type[Fault]]) -> list[Hypoth
     """
     known, firsts = objective.hypothesis, shortlist(objective, kinds)
     fits = solve(objective, [Fit(each, _added(each, known)) for each in firsts], 2)
-    early, late = (
-        _gains(objective, [*firsts, *(fit.hypothesis for fit in fits)], steps).reshape(2, -1).max(0)
-        for steps in (FIRST_STEPS, STEPS)
-    )
-    is_hopeful = (early > ANY_FAULT) | (late > -objective.margin / 4)
+    both = [*firsts, *(fit.hypothesis for fit in fits)]
+    gains = np.array([_gains(objective, both, n).reshape(2, -1).max(axis=0) for n, _ in HALVING])
+    is_hopeful = (gains.max(axis=0) > ANY_FAULT) | (gains[-1] > -objective.margin / 4)
     found = [
         best_of(objective, [first, simplified(objective, fit.hypothesis, fit.free)])[:1]
         for first, fit in compress(zip(firsts, fits, strict=True), is_hopeful)
@@ -48,11 +47,14 @@ def shortlist(objective: Objective, kinds: Sequence[type[Fault]]) -> list[Hypoth
         ]
         for kind in kinds
     ]
+    # The stages add up, since the longest has the fewest replays and the most luck.
+    losses: defaultdict[Hypothesis, float] = defaultdict(float)
     for steps, kept in HALVING if any(fields) else ():
         running = [*chain(*fields)]
         gains = dict(zip(running, _gains(objective, running, steps), strict=True))
         share = min(1, steps / len(objective.actions))
-        losses = {h: share * min(h.price, known.price + 100) - gain for h, gain in gains.items()}
+        for each, gain in gains.items():
+            losses[each] += share * min(each.price, known.price + 100) - gain
         fields = [sorted(field, key=losses.__getitem__)[:kept] for field in fields if field]
         if steps == FIRST_STEPS:
             leaders = [first for first, *_ in fields if gains[first] > ANY_FAULT]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from tail_dist.maps import RunningMap, UndoMap
 from tail_dist.methods.identify.diagnosis import TIGHT
 from tail_dist.methods.identify.objective import Objective
 from tail_dist.methods.source.knowledge import Source
+from tail_dist.methods.verify.assessment import Controls
 from tail_dist.policies.protocol import Policy
 from tail_dist.rollout.requests import Drive, EpisodeRequest, Script
 from tail_dist.transport import dtw_matrix
@@ -122,20 +124,31 @@ def failure_distance(source: Source, hypothesis: Hypothesis, run: Episode) -> fl
     return float(dtw_matrix([real], simulated).min() / len(real) / np.sqrt(len(structure.sensed)))
 
 
-def controls(source: Source, objective: Objective, policy: int) -> list[Episode]:
-    """The policy behind a sound driver, with the target's noise and a reality gap.
+def controls(source: Source, objective: Objective) -> Controls:
+    """Runs a policy behind a sound driver, with the target's noise and a reality gap.
 
     A gap that shows in the steps has parts that no replay imitates, such as friction. Then servos
     take each strength that counts as healthy in turn, and otherwise the one that was fitted.
     """
-    structure, found, rng = source.structure, objective.hypothesis, np.random.default_rng(0)
+    structure, found = source.structure, objective.hypothesis
     gaps = [Hypothesis(tuple(fault for fault in found if fault not in found.named))]
     if structure.joints.are_servos and objective.mean_misfit(found) > TIGHT:
         gaps = [gaps[0] + Physics(structure, each, MOST_LAG / 4) for each in STRENGTHS]
-    noise, bare, seen = objective.sensor_noise(found), source.undo_map(source.identity), []
-    actor = source.problem.policies[policy]
+    # Not the objective itself, whose replays would stay in memory for the whole run.
+    return partial(_controls, source, gaps, objective.sensor_noise(found), idle_start(found))
+
+
+def _controls(
+    source: Source,
+    gaps: Sequence[Hypothesis],
+    noise: np.ndarray,
+    start: Sequence[Physics],
+    policy: int,
+) -> list[Episode]:
+    actor, bare = source.problem.policies[policy], source.undo_map(source.identity)
+    rng, seen = np.random.default_rng(0), []
     for gap in gaps:
-        faulty = Faulty(actor, structure, gap, bare, 2, noise, gaps=idle_start(found))
+        faulty = Faulty(actor, source.structure, gap, bare, 2, noise, gaps=start)
         episodes = faulty.run(source, max(2, CONTROLS // len(gaps)), source.problem.horizon, rng)
         # An episode echoes what the motors got, and lacks the noise.
         shown = np.array(faulty.retraced(episodes).shown).swapaxes(0, 1)

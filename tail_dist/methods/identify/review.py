@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -79,7 +78,7 @@ def review_of(
         replay=replay,
         advice=advice,
         is_sound=is_sound,
-        controls=partial(controls, source, objective) if source.is_live else None,
+        controls=controls(source, objective) if source.is_live and source.nothing else None,
     )
 
 

@@ -1,7 +1,7 @@
 """Faults named from one run of a public robot with a reality gap."""
 
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 
 import pytest
 
@@ -88,7 +88,7 @@ def test_a_gait_that_the_gap_changes_passes_and_one_that_a_late_sensor_changes_d
     healthy, faulty = (runs(make, source, specs, range(110, 113)) for specs in ([gap], [gap, late]))
     sound = Hypothesis() + Physics(source.structure)
     objective = Objective(source, source.domain.observations, source.simulator, healthy, sound)
-    judge, others = Judge(source), cache(partial(controls, source, objective))
+    judge, others = Judge(source), cache(controls(source, objective))
     assert judge.behaviour([healthy], False)[1], "it does walk otherwise than in the source"
     assert not judge.behaviour([healthy], False, others)[1]
     assert judge.behaviour([faulty], False, others)[1]
