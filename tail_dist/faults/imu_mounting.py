@@ -37,18 +37,25 @@ class ImuMounting(Linear):
         structure = clues.structure
         if "gravity" not in structure.vectors:
             return
-        others, down = clues.hypothesis - cls, structure.vectors["gravity"]
-        early = np.s_[:3, :, down]
-        read, expected = (
-            each[early].reshape(-1, 3) for each in (clues.logged, clues.expected(others))
-        )
-        tilt = _shortest_turn(np.nanmean(expected, axis=0), np.nanmean(read, axis=0))
+        others, tilt = clues.hypothesis - cls, _shortest_turn(*_gravities(clues))
         turns = [as_tuple(turn.as_rotvec(degrees=True)) for turn in (tilt, *SQUARE)]
         every = tuple(structure.vectors)
         # A velocity may come from an estimator that has a frame of its own.
         for vectors in dict.fromkeys([every, tuple(name for name in every if name != "velocity")]):
             for turn in turns:
                 yield others + cls(structure, turn, vectors, turns[0])
+
+    @classmethod
+    def headings(cls, clues: Clues) -> list[list[Self]]:
+        """The present mounting, and the four square ones that gravity cannot tell apart."""
+        structure, present = clues.structure, clues.hypothesis.of_kind(cls)
+        if "gravity" not in structure.vectors:
+            return [present]
+        expected, read = _gravities(clues)
+        nearest = SQUARE[np.argsort(-SQUARE.apply(expected) @ read)[:4]].as_rotvec(degrees=True)
+        mountings = [cls(structure, as_tuple(turn), (*structure.vectors,)) for turn in nearest]
+        options = [[each] if each.price < np.inf else [] for each in mountings]
+        return [present, *(each for each in options if each != present)]
 
     def sensors(self) -> ChannelMap | AffineMap:
         matrix = self._rotation.as_matrix()
@@ -106,6 +113,13 @@ class ImuMounting(Linear):
     @cached_property
     def _is_square(self) -> bool:
         return bool(np.allclose(matrix := self._rotation.as_matrix(), matrix.round(), atol=1e-9))
+
+
+def _gravities(clues: Clues) -> tuple[np.ndarray, ...]:
+    """(3,) twice: gravity in the first steps, as a sound IMU would read it and as it was read."""
+    early = np.s_[:3, :, clues.structure.vectors["gravity"]]
+    both = clues.expected(clues.hypothesis - ImuMounting), clues.logged
+    return tuple(np.nanmean(each[early], axis=(0, 1)) for each in both)
 
 
 def _shortest_turn(start: np.ndarray, end: np.ndarray) -> Rotation:

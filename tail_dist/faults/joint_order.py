@@ -14,6 +14,7 @@ from tail_dist.faults.clues import Clues, worst_joints
 from tail_dist.faults.fault import ANY_FAULT, Linear, Stage, as_tuple
 from tail_dist.faults.flipped_joint import FlippedJoint, Side
 from tail_dist.faults.hypothesis import Hypothesis
+from tail_dist.faults.imu_mounting import ImuMounting
 from tail_dist.faults.joint_zero import shared_zeros, with_posed_zeros
 from tail_dist.faults.order_search import likely_orders
 from tail_dist.faults.slots import Slots
@@ -54,17 +55,21 @@ class JointOrder(Linear):
             others, fault = behind(as_tuple(slots.is_flipped[places, order])), cls(structure, order)
             return others + fault if fault.price < np.inf else others
 
-        likely = [present]
+        likely, heading = [present], clues.hypothesis.of_kind(ImuMounting)
         # Any order that leaves the steps explained is a usual one, or a few exchanges.
         if found or not clues.is_explained:
-            likely = likely_orders(slots, hypothesis_of, present if clues.is_explained else None)
+            near = present if clues.is_explained else None
+            likely, heading = likely_orders(slots, hypothesis_of, near)
         worst, limit = worst_joints(clues), slots.priors[places, likely[0]].sum() + CLOSE
         swaps = [_swapped(present, *pair) for pair in combinations(worst, 2)]
         # Of two like joints that are exchanged, often only one fits badly.
         further = [_swapped(present, *pair) for pair in product(worst[:2] * bool(found), places)]
         plausible = [*usual_orders(count, structure.joints.tree), *further]
         fitting = [order for order in plausible if slots.priors[places, order].sum() < limit]
-        yield from (with_posed_zeros(hypothesis_of(each)) for each in [*fitting, *likely, *swaps])
+        for order in [*fitting, *likely, *swaps]:
+            yield (posed := with_posed_zeros(hypothesis_of(order)))
+            if order in likely:
+                yield (posed - ImuMounting).plus(heading)
         sides: tuple[Side, ...] = ("sensors", "motors")
         for order, side in product([present, likely[0], *swaps], sides):
             yield clues.hypothesis + cls(structure, order, side)

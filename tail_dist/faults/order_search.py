@@ -4,7 +4,7 @@ A replay costs milliseconds and drifts from the log. A model of one step costs m
 each step starts from the log's own readings. It only proposes orders, and replays then judge them.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from tail_dist.faults.fault import as_tuple, earlier
 from tail_dist.faults.hypothesis import Hypothesis
+from tail_dist.faults.imu_mounting import ImuMounting
 from tail_dist.faults.physics import Physics, with_random_gap
 from tail_dist.faults.slots import Slots
 from tail_dist.faults.usual_orders import Order
@@ -35,22 +36,26 @@ BLUR = 0.03
 
 def likely_orders(
     slots: Slots, hypothesis_of: Callable[[Order], Hypothesis], near: Order | None
-) -> list[Order]:
-    """The best first.
+) -> tuple[list[Order], list[ImuMounting]]:
+    """The best first, and the IMU's mounting that goes with them.
 
     The first model is fitted `near` an order, or else all over. Each later one is fitted where the
-    last one's orders lead, and so is better there.
+    last one's orders lead, and so is better there. An IMU that faces another way would pass for
+    exchanged limbs, so a search all over tries each heading.
     """
-    clues, priors = slots.clues, slots.priors
-    count, rng = len(priors), np.random.default_rng(0)
+    clues, count, rng = slots.clues, len(slots.priors), np.random.default_rng(0)
     rows = np.isfinite(clues.logged[1 : STEPS + 1, :EPISODES, 0]).sum()
     draws = max(2 * CHAINS, ROWS_PER_JOINT * count // rows)
-    blind = _Costs(np.zeros((count, count, 0)), np.zeros(0), priors)
+    blind = _Costs(np.zeros((count, count, 0)), np.zeros(0), slots.priors)
     orders = np.tile(near or np.arange(count), (CHAINS, 1))
+    headings = ImuMounting.headings(clues)[: 1 if near else None]
+    prices = [Hypothesis().plus(each).price for each in headings]
     for shaking in SHAKINGS[-1:] if near else SHAKINGS:
         starts = orders[np.arange(draws) % CHAINS]
         drawn = blind.anneal(starts, HOT if shaking > 1 else COLD, COLD, shaking, rng)
-        costs = _Costs.fitted(slots, hypothesis_of, drawn, rng)
+        models = _Costs.fitted(slots, hypothesis_of, drawn, headings, rng)
+        least = [each(each.anneal(orders, HOT, COLD, count, rng)).min() for each in models]
+        costs, heading = models[at := int(np.argmin(np.add(least, prices)))], headings[at]
         orders = costs.anneal(orders, WARM if near else HOT, COLD, 5 * count, rng)
         orders = orders[np.argsort(costs(orders))[np.arange(CHAINS) // 2]]
     # The model hardly tells like limbs apart, so replays climb on from its best.
@@ -58,11 +63,12 @@ def likely_orders(
     for _ in range(CLIMBS):
         start = likely[0]
         tried = list(dict.fromkeys([*likely, *map(as_tuple, costs.neighbours(np.array(start)))]))
-        losses = clues.losses([hypothesis_of(each) for each in tried], CLIMB_STEPS).sum(axis=1)
+        hypotheses = [(hypothesis_of(each) - ImuMounting).plus(heading) for each in tried]
+        losses = clues.losses(hypotheses, CLIMB_STEPS).sum(axis=1)
         likely = [tried[at] for at in np.argsort(losses)[:KEPT]]
         if likely[0] == start:
             break
-    return likely
+    return likely, heading
 
 
 @dataclass(frozen=True)
@@ -79,9 +85,13 @@ class _Costs:
         slots: Slots,
         hypothesis_of: Callable[[Order], Hypothesis],
         orders: np.ndarray,
+        headings: Sequence[Sequence[ImuMounting]],
         rng: np.random.Generator,
-    ) -> Self:
-        """x(t+1) = mean(t) + W [x(t), a(t), a(t−1)], by robust regression on these replays."""
+    ) -> list[Self]:
+        """x(t+1) = mean(t) + W [x(t), a(t), a(t−1)], by robust regression on these replays.
+
+        One for each of the IMU's headings.
+        """
         clues, structure, joints = slots.clues, slots.clues.structure, slots.clues.structure.joints
         sent, size = Script(clues.actions[:STEPS, :EPISODES]), structure.size
         tried = [hypothesis_of(as_tuple(order)) for order in orders]
@@ -93,9 +103,10 @@ class _Costs:
 
         # The log's columns, in the replays' layout: next state, state, action, last action.
         theirs = _columns(states, actions).swapaxes(1, 2)[is_seen]
-        ours, mirrored = (
+        plain, flipped = (slots.behind((flips,) * len(joints)) - Physics for flips in (False, True))
+        mirrored, *ours = (
             _columns(each.read(logged), each.drive(sent).actions)[is_seen]
-            for each in (slots.behind((flips,) * len(joints)) - Physics for flips in (False, True))
+            for each in (flipped, *((plain - ImuMounting).plus(heading) for heading in headings))
         )
         is_up = (theirs[..., :size] != theirs[..., size : 2 * size]).any(axis=-1, keepdims=True)
         mean = (theirs * is_up).sum(axis=1) / is_up.sum(axis=1).clip(1)
@@ -107,13 +118,14 @@ class _Costs:
 
         motors = 2 * size + joints.motors
         own = np.vstack([joints.sensors, size + joints.sensors, motors, motors + len(actions.T)])
-        shares = np.einsum("tki,kjc->ijtc", ours[:, own], whitening[own], optimize=True)
+        shares = np.einsum("tki,kjc->ijtc", ours[0][:, own], whitening[own], optimize=True)
         for slot, joint in np.argwhere(slots.is_flipped):
             shares[slot, joint] = mirrored[:, own[:, slot]] @ whitening[own[:, joint]]
-        ours[:, own] = 0
-        base = (ours - mean) @ whitening / spread
-        shares = (shares / spread).reshape(*slots.priors.shape, -1)
-        return cls(shares.astype("f4"), base.ravel().astype("f4"), slots.priors)
+        shares = (shares / spread).reshape(*slots.priors.shape, -1).astype("f4")
+        for each in ours:
+            each[:, own] = 0
+        bases = (np.array(ours) - mean) @ whitening / spread
+        return [cls(shares, base.ravel().astype("f4"), slots.priors) for base in bases]
 
     def __call__(self, orders: np.ndarray) -> np.ndarray:
         return self._loss(self._residuals(orders), orders)

@@ -94,6 +94,9 @@ class FaultFinder:
             *trials.episodes[::-1],
         ]
         known = self.diagnosis.hypothesis if self.diagnosis else None
+        if known and any(map(trials.judge.nulls[0].is_fall, latest)):
+            # One of many that has failed its trial may be far from the truth, so start it afresh.
+            known = Hypothesis(tuple(fault for fault in known if not fault.is_one_of_many))
         self.diagnosis = diagnose(
             self.source, self.source.simulator, list(dict.fromkeys(telling)), known
         )
