@@ -63,7 +63,9 @@ class JointOrder(Linear):
         worst, limit = worst_joints(clues), slots.priors[places, likely[0]].sum() + CLOSE
         swaps = [_swapped(present, *pair) for pair in combinations(worst, 2)]
         # Of two like joints that are exchanged, often only one fits badly.
-        further = [_swapped(present, *pair) for pair in product(worst[:2] * bool(found), places)]
+        further = [
+            _swapped(present, *pair) for pair in product(worst[:2] * bool(found), range(count))
+        ]
         plausible = [*usual_orders(count, structure.joints.tree), *further]
         fitting = [order for order in plausible if slots.priors[places, order].sum() < limit]
         for order in [*fitting, *likely, *swaps]:

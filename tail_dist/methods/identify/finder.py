@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tail_dist.episodes import Episode
-from tail_dist.faults import Hypothesis
+from tail_dist.faults import Hypothesis, Stage
 from tail_dist.faults.fault import UNFAMILIAR
 from tail_dist.methods.identify.diagnosis import Diagnosis
 from tail_dist.methods.identify.probes import choose_probes
@@ -94,9 +94,10 @@ class FaultFinder:
             *trials.episodes[::-1],
         ]
         known = self.diagnosis.hypothesis if self.diagnosis else None
-        if known and any(map(trials.judge.nulls[0].is_fall, latest)):
-            # One of many that has failed its trial may be far from the truth, so start it afresh.
-            known = Hypothesis(tuple(fault for fault in known if not fault.is_one_of_many))
+        has_fallen = any(map(trials.judge.nulls[-1].is_fall, latest))
+        if known and has_fallen and any(fault.is_one_of_many for fault in known):
+            # An order that fails its trial may be far from the truth, with its signs and zeros.
+            known = known.inside(Stage.ORDER).plus(known.outside(Stage.ZERO))
         self.diagnosis = diagnose(
             self.source, self.source.simulator, list(dict.fromkeys(telling)), known
         )

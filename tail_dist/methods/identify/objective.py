@@ -17,7 +17,7 @@ from tail_dist.methods.source.simulators import Replayer, Simulator
 from tail_dist.rollout.requests import Script
 
 ONE, REPLAYS, SCORED, STAND_INS = range(1), range(4), range(-8, 4), range(-20, 0)
-"""The draws of `Replays` for a quick look, the misfit, the loss and the noise model."""
+"""The draws of `Replays` for the solver, the misfit, the loss and the noise model."""
 QUICK_EPISODES, QUICK_STEPS = 2, 64
 EXPLAINED = 1.0
 """The misfit, in nats a step and channel, up to which a hypothesis explains the steps."""

@@ -91,7 +91,10 @@ class Replays:
 
 
 def until_fall(shown: np.ndarray, states: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """What is `shown` of these replays, with NaN once one falls or reaches its length."""
+    """What is `shown` of these replays, with NaN once one falls or reaches its length.
+
+    The first few rows always count.
+    """
     rows = np.arange(len(shown))[:, None, None]
     lasted = (states != states[-1]).any(axis=-1).sum(axis=0) * rows.max() / (len(states) - 1)
     has_fallen = lasted < lengths[: states.shape[2]].clip(max=rows.max())

@@ -119,7 +119,7 @@ def _search(objective: Objective, kinds: Sequence[type[Fault]]) -> Diagnosis:
         kept = [h for h in hypotheses if not (h.includes(best) or h.is_repaired_as(best))]
         return best_of(objective, kept)
 
-    # The best one's noise model flatters it, so one that won under any other is a rival too.
+    # The best one's noise model flatters it, so one that beat it under another is a rival too.
     limit = objective([best])[0] + RIVAL + RIVAL_SHARE * objective.margin
     close = [each for each in others([*finalists, *tried]) if objective([each]) < limit]
     return Diagnosis(objective, others([*close, *contenders]))

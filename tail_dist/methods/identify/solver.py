@@ -52,9 +52,11 @@ class Fit:
 
 def solve(objective: Objective, starts: Sequence[Fit], iterations: int) -> list[Fit]:
     """All in step, so that their replays run as one batch."""
-    fits = [replace(each, has_converged=not len(each.numbers)) for each in starts]
+    fits = list(starts)
     for _ in range(iterations):
-        going = {at: fit for at, fit in enumerate(fits) if not fit.has_converged}
+        going = {
+            at: fit for at, fit in enumerate(fits) if len(fit.numbers) and not fit.has_converged
+        }
         stencils = [[fit, *map(fit.moved, fit.nudges())] for fit in going.values()]
         steps = map(partial(_step, objective), going.values(), _predicted(objective, stencils))
         lines = [
