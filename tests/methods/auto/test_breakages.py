@@ -6,6 +6,7 @@ import pytest
 from gymnasium.wrappers import FlattenObservation, FrameStackObservation, TransformObservation
 from platformdirs import user_cache_path
 
+from benchmarks.repair.cells import Cell
 from benchmarks.repair.tasks import TASKS, Bench
 from tail_dist.envs.distortions import distort, truth
 from tail_dist.maps.explain import explain
@@ -32,6 +33,12 @@ def repair(bench, *specs):
     outcome, _ = bench.adapt(target, 2500, seed=0)
     changes = explain(outcome.undo, outcome.findings).to_json()["changes"]
     return outcome.verdict, changes, lambda: bench.recovery(target, outcome.undo, episodes=4)
+
+
+@pytest.mark.slow
+def test_a_wiring_that_a_heavier_body_has_bent_is_refined(bench):
+    row = Cell("HalfCheetah", "heavier", 1, "auto", 5000).run(bench("HalfCheetah"))
+    assert row["verdict"] == "restored" and row["recovery"] > 0.95
 
 
 def test_another_simulators_joint_order(bench):

@@ -1,5 +1,7 @@
 """The verdict, the step cap, gentle probes, recordings and the source's cache."""
 
+from functools import partial
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -7,6 +9,15 @@ from gymnasium.wrappers import TransformObservation, TransformReward
 
 from tail_dist.episodes import Episode
 from tail_dist.episodes.files import save_episodes
+from tail_dist.methods.problem import Problem
+from tail_dist.methods.settings import SourceSettings
+from tail_dist.methods.source.knowledge import Source
+from tail_dist.methods.verify.verdict import Judge
+from tail_dist.policies.loading import load_policy
+from tail_dist.rollout.domains import LiveDomain
+from tail_dist.rollout.pools import LocalPool
+from tail_dist.rollout.requests import Drive, EpisodeRequest
+from tail_dist.rollout.runner import Role, Runner
 from tests.methods.auto.arm import QUICK, Arm, adapt, distorted, reach, states, worst_error
 
 WIRED = distorted({"kind": "wiring", "seed": 0})
@@ -163,3 +174,22 @@ def test_a_cache_that_cannot_be_written_costs_only_time(tmp_path):
     brief = {"source": {"steps_per_channel": 10, "updates_per_channel": 10}}
     result = adapt(reach, Arm, MIXED, cache=tmp_path / "file", auto=brief, target_steps=8)
     assert result.target_steps == 8
+
+
+def test_each_policy_is_compared_with_its_own_controls():
+    """A weaker arm droops a little under either policy, whose goals differ."""
+    policies = [reach, lambda seen: -reach(-seen)]
+    sound, weak = (Runner(partial(Arm, each), Role.SOURCE) for each in (1.0, 0.5))
+    sound.policies = weak.policies = [
+        load_policy(each, sound.observations, sound.actions) for each in policies
+    ]
+    domain = LiveDomain(LocalPool(sound))
+    judge = Judge(Source(Problem(sound.policies, domain, domain, 60), SourceSettings()))
+
+    def weakly(policy, seeds=range(8)):
+        return weak.run([EpisodeRequest(Drive(policy), 60, seed) for seed in seeds])
+
+    trial = [weakly(policy, range(100, 104)) for policy in (0, 1)]
+    assert judge.behaviour(trial, False)[1]
+    assert not judge.behaviour(trial, False, weakly)[1]
+    assert judge.behaviour(trial, False, lambda _: weakly(0))[1]

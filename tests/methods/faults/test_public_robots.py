@@ -70,6 +70,8 @@ def test_it_is_named_and_nothing_else_is(robots_dir, robot, fault):
         # Replays of this trot drift, so that by luck an offset or another factor suits them.
         ("go1", "one_action_scale", 2),
         ("go1", "one_action_scale", 19),
+        # The replay from the nearest reset lands otherwise than the log does.
+        ("go1", "flip_about_pose", 3),
         # The linear model's best order has the hips and ankles of left and right mixed up.
         pytest.param("g1", "random_order", 10, marks=pytest.mark.slow),
         # Its arms move little, so their sensors' noise is much of the misfit.

@@ -1,0 +1,64 @@
+"""A random joint order beside the faults that can hide it."""
+
+import numpy as np
+import pytest
+
+import tail_dist
+from tail_dist.envs.distortions import truth
+from tail_dist.faults import Hypothesis
+from tail_dist.faults.physics import Physics
+from tail_dist.faults.slots import Slots
+from tail_dist.methods.identify.objective import Objective
+from tail_dist.methods.identify.repair import inverse_of
+from tests.methods.faults.test_naming import named
+from tests.pup import GAP, POSE, pup, trot
+
+ORDER = [7, 3, 11, 1, 8, 0, 10, 5, 6, 2, 9, 4]
+KNEE = {"kind": "flip_joint", "joint": "front_left_knee"}
+NO_POSE = {"kind": "missing_pose", "where": "q"}
+
+
+def reordered(pose):
+    return {"kind": "joint_order", "order": ORDER, "pose": pose}
+
+
+@pytest.mark.parametrize("pose", ["moves", "stays"])
+@pytest.mark.parametrize("others", [[], [KNEE], [NO_POSE], [KNEE, NO_POSE]], ids=len)
+def test_the_first_readings_tell_the_drivers_pose_and_a_flip(source, own_run, pose, others):
+    run, healthy = own_run(reordered(pose), *others), Hypothesis() + Physics(source.structure)
+    clues = Objective(source, source.domain.observations, source.simulator, [run], healthy)
+    slots = Slots.likeliest(clues, healthy)
+    assert (slots.stays, slots.is_subtracted) == (pose == "stays", NO_POSE not in others)
+    flipped = np.flatnonzero(slots.is_flipped[range(12), ORDER])
+    assert flipped.tolist() == [ORDER.index(2)] * (KNEE in others)
+    if pose == "stays" or NO_POSE in others:
+        np.testing.assert_allclose(*np.abs(POSE)[[slots.priors.argmin(axis=1), ORDER]])
+
+
+@pytest.mark.parametrize(
+    ("pose", "other", "kind"),
+    [
+        ("moves", NO_POSE, "offset"),
+        pytest.param("stays", NO_POSE, "offset", marks=pytest.mark.slow),
+        ("moves", {"kind": "imu", "axis": "z", "degrees": 90}, "rotation"),
+    ],
+)
+def test_both_are_named_and_undone_exactly(source, own_run, pose, other, kind):
+    run = own_run(reordered(pose), other)
+    diagnosis, changes = named(source, run)
+    assert sorted(change["kind"] for change in changes) == sorted(["reorder", kind])
+    found, true = inverse_of(source, diagnosis.hypothesis), truth(pup(reordered(pose), other)).undo
+    sensed = source.structure.sensed
+    ours, theirs = (undo.transform(run.observations)[:, sensed] for undo in (found, true))
+    np.testing.assert_allclose(ours, theirs, atol=1e-4)
+    np.testing.assert_allclose(found.action(run.actions), true.action(run.actions), atol=1e-4)
+
+
+@pytest.mark.slow
+def test_trials_settle_an_order_whose_pose_stays_beside_a_flip():
+    """One run leaves two of the knees exchanged."""
+    options = {"workers": 0, "tracking": False, "progress": False, "target_steps": 2000}
+    result = tail_dist.adapt(trot, pup, lambda: pup(GAP, reordered("stays"), KNEE), **options)
+    found = {change["kind"]: change for change in result.changes}
+    assert result.verdict == "restored" and found.keys() == {"reorder", "sign"}
+    assert list(found["reorder"]["order"]) == ORDER and found["sign"]["joint"] == 2
