@@ -18,7 +18,7 @@ from tail_dist.faults.imu_mounting import ImuMounting
 from tail_dist.faults.joint_zero import shared_zeros, with_posed_zeros
 from tail_dist.faults.order_search import likely_orders
 from tail_dist.faults.slots import Slots
-from tail_dist.faults.usual_orders import Order, usual_orders
+from tail_dist.faults.usual_orders import Order, partial_exchanges, usual_orders
 from tail_dist.maps import ActionMap, ChannelMap
 from tail_dist.maps.explain import Change
 
@@ -48,7 +48,6 @@ class JointOrder(Linear):
         structure, found = clues.structure, clues.hypothesis.of_kind(cls)
         present = found[0].order if found else tuple(range(count))
         slots, places = Slots.likeliest(clues, clues.hypothesis - cls), np.arange(count)
-
         behind = cache(slots.behind)
 
         def hypothesis_of(order: Order) -> Hypothesis:
@@ -62,11 +61,10 @@ class JointOrder(Linear):
             likely, heading = likely_orders(slots, hypothesis_of, near)
         worst, limit = worst_joints(clues), slots.priors[places, likely[0]].sum() + CLOSE
         swaps = [_swapped(present, *pair) for pair in combinations(worst, 2)]
-        # Of two like joints that are exchanged, often only one fits badly.
-        further = [
-            _swapped(present, *pair) for pair in product(worst[:2] * bool(found), range(count))
-        ]
-        plausible = [*usual_orders(count, structure.joints.tree), *further]
+        # The likeliest mistake in an order that was found is between left and right.
+        tree = structure.joints.tree
+        exchanges = partial_exchanges(tree) if found and tree else ()
+        plausible = [*usual_orders(count, tree), *(as_tuple(e[[*present]]) for e in exchanges)]
         fitting = [order for order in plausible if slots.priors[places, order].sum() < limit]
         for order in [*fitting, *likely, *swaps]:
             yield (posed := with_posed_zeros(hypothesis_of(order)))

@@ -41,6 +41,7 @@ class JointZero(Linear):
             yield others + cls(clues.structure, as_tuple(zeros))
             if joints.are_servos:
                 yield others + cls(clues.structure, as_tuple(zeros), in_motors=True)
+            yield from _with_no_pose_subtracted(clues, others)
         for shared in clues.hypothesis.of_kind(cls):
             if shared.in_motors and (zeros := first_zeros(clues, others + shared)).any():
                 yield others + shared + cls(clues.structure, as_tuple(zeros))
@@ -168,6 +169,17 @@ def driver_poses(structure: Structure, inner: Hypothesis) -> list[np.ndarray]:
         (faults.show(pose) - faults.show(0 * pose))[0, structure.joints.positions]
         for faults in (inner, inner.inside(Stage.SIGN), Hypothesis())
     ]
+
+
+def _with_no_pose_subtracted(clues: Clues, others: Hypothesis) -> Iterator[Hypothesis]:
+    """For each pose that the targets may count from, if the first readings then fit."""
+    poses = driver_poses(clues.structure, others.inside(Stage.ZERO))
+    for pose in poses:
+        raw = JointZero(clues.structure, as_tuple(pose), is_pose=True)
+        shared = replace(raw, zeros=as_tuple(poses[0] - pose), in_motors=True, is_implied=True)
+        both = others.plus(fault for fault in (raw, shared) if fault.price < np.inf)
+        if not first_zeros(clues, both).any():
+            yield both
 
 
 def shared_zeros(hypothesis: Hypothesis, joints: int) -> np.ndarray:

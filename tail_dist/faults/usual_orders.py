@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache, reduce
-from itertools import permutations, product
+from itertools import combinations, permutations, product
 
 import numpy as np
 
@@ -29,6 +29,16 @@ def usual_orders(count: int, tree: Tree | None = None) -> dict[Order, str]:
     return {order: name for order, name in found.items() if order != tuple(range(count))}
 
 
+def partial_exchanges(tree: Tree) -> Iterator[np.ndarray]:
+    """Each permutation that exchanges a run of joints between two like limbs."""
+    for limbs in _like_limbs(tree):
+        runs = combinations(range(limbs.shape[1] + 1), 2)
+        for pair, (start, end) in product(combinations(limbs, 2), runs):
+            exchange, joints = np.arange(len(tree)), np.array(pair)[:, start:end]
+            exchange[joints] = joints[::-1]
+            yield exchange
+
+
 def _children(tree: Tree, joint: int) -> list[int]:
     return [child for child, parent in enumerate(tree) if parent == joint]
 
@@ -45,15 +55,19 @@ def _breadth_first(tree: Tree) -> list[int]:
     return joints
 
 
-def _exchanges(tree: Tree) -> list[np.ndarray]:
-    """The permutations among like limbs, in the two largest sets of them."""
+def _like_limbs(tree: Tree) -> list[np.ndarray]:
+    """The two largest sets of them, each (limbs, joints)."""
     alike = defaultdict(list)
     for joint, parent in enumerate(tree):
         limb = [joint, *_below(tree, joint)]
         alike[parent, len(limb)].append(limb)
-    sets = sorted((np.array(own) for own in alike.values() if own[1:]), key=np.size)[-2:]
+    return sorted((np.array(own) for own in alike.values() if own[1:]), key=np.size)[-2:]
+
+
+def _exchanges(tree: Tree) -> list[np.ndarray]:
+    """The permutations among like limbs."""
     same, choices = np.arange(len(tree)), list[list[np.ndarray]]()
-    for limbs in sets:
+    for limbs in _like_limbs(tree):
         each = np.arange(len(limbs))
         # Of many limbs, only neighbours change sides.
         ways = permutations(each) if len(limbs) <= 4 else [each, each ^ (1 - len(limbs) % 2)]

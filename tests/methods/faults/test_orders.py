@@ -8,6 +8,7 @@ from tail_dist.envs.distortions import truth
 from tail_dist.faults import Hypothesis
 from tail_dist.faults.physics import Physics
 from tail_dist.faults.slots import Slots
+from tail_dist.faults.usual_orders import partial_exchanges
 from tail_dist.methods.identify.objective import Objective
 from tail_dist.methods.identify.repair import inverse_of
 from tests.methods.faults.test_naming import named
@@ -52,6 +53,12 @@ def test_both_are_named_and_undone_exactly(source, own_run, pose, other, kind):
     ours, theirs = (undo.transform(run.observations)[:, sensed] for undo in (found, true))
     np.testing.assert_allclose(ours, theirs, atol=1e-4)
     np.testing.assert_allclose(found.action(run.actions), true.action(run.actions), atol=1e-4)
+
+
+def test_partial_exchanges_are_runs_of_joints_between_two_legs():
+    waist_and_two_legs = (-1, -1, 1, -1, 3)
+    found = {tuple(each) for each in partial_exchanges(waist_and_two_legs)}
+    assert found == {(0, 3, 2, 1, 4), (0, 1, 4, 3, 2), (0, 3, 4, 1, 2)}
 
 
 @pytest.mark.slow

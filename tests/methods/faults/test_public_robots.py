@@ -74,6 +74,7 @@ def test_it_is_named_and_nothing_else_is(robots_dir, robot, fault):
         ("go1", "flip_about_pose", 3),
         # The linear model's best order has the hips and ankles of left and right mixed up.
         pytest.param("g1", "random_order", 10, marks=pytest.mark.slow),
+        pytest.param("g1", "random_order", 0, marks=pytest.mark.slow),
         # Its arms move little, so their sensors' noise is much of the misfit.
         pytest.param("g1", "tilt", 15, marks=pytest.mark.slow),
     ],
