@@ -90,6 +90,11 @@ class Trials:
         if not self.episodes:
             raise InputError("The target took no steps, so there is nothing to learn from.")
 
+    def play(self, script: np.ndarray) -> None:
+        """One probe, however long."""
+        self.problem.reporter.phase("Probing the target")
+        self.probes += self._ask([Script(script)], len(script))
+
     def run(self, proposal: Proposal) -> Trial:
         if proposal.is_brief:
             return self.drive(proposal, proposal.steps or min(self.budget // 4, TRIAL_STEPS))

@@ -39,11 +39,14 @@ def shortlist(objective: Objective, kinds: Sequence[type[Fault]]) -> list[Hypoth
     its replays astray, though it is right.
     """
     known, leaders = objective.hypothesis, []
+    most = known.price + ANY_FAULT if objective.is_complete else np.inf
     fields = [
         [
             each
             for each in dict.fromkeys(kind.candidates(objective))
-            if each != known and all(fault.price < np.inf or len(fault.numbers) for fault in each)
+            if each != known
+            and each.price <= most
+            and all(fault.price < np.inf or len(fault.numbers) for fault in each)
         ]
         for kind in kinds
     ]

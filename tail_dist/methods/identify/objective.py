@@ -8,7 +8,7 @@ import numpy as np
 
 from tail_dist.episodes import Episode, ObservationLayout
 from tail_dist.faults import Hypothesis, Linear, Stage
-from tail_dist.faults.fault import WORTH, worth
+from tail_dist.faults.fault import ANY_FAULT, WORTH, worth
 from tail_dist.methods.identify.likelihood import MEDIAN_SQUARE, Likelihood
 from tail_dist.methods.identify.replays import Replays, until_fall
 from tail_dist.methods.identify.windows import MOST_WINDOWS, side_by_side, windows
@@ -22,6 +22,8 @@ QUICK_EPISODES, QUICK_STEPS = 2, 64
 EXPLAINED = 1.0
 """The misfit, in nats a step and channel, up to which a hypothesis explains the steps."""
 RESET_SPREAD = 2.5
+WITNESSES = 4
+"""About as many channels as show a local fault."""
 
 
 class Objective:
@@ -189,6 +191,12 @@ class Objective:
     @property
     def is_explained(self) -> bool:
         return self.mean_misfit(self.hypothesis) < self.tolerance
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether too little is left to pay for another fault, in all channels or in the worst."""
+        left = self.worth * np.sort(self.misfit)
+        return max(left.sum(), left[-WITNESSES:].sum()) < ANY_FAULT
 
     def mean_misfit(self, hypothesis: Hypothesis) -> float:
         return float(self.misfit_of(hypothesis).sum() / self._count)

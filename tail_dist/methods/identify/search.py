@@ -50,13 +50,16 @@ def diagnose(
     # A catch-all can mimic the named kinds, so it is searched for apart from them.
     catch_alls = [kind for kind in FAULTS if kind.is_catch_all]
     inner = Hypothesis(tuple(fault for fault in known or healthy if not fault.is_catch_all))
+    named, kinds = bare.at(inner), [kind for kind in FAULTS if not kind.is_catch_all]
+    if known == inner and inner.named and named.is_complete:
+        return _search(named, kinds)
     wired = _search(bare if known in (None, inner) else bare.at(known), catch_alls)
     changed = sum(len(fault.witnesses) for fault in wired.hypothesis if fault.is_catch_all)
     if simulator.is_replay and wired.misfit < SHARP / 2 and changed > WHOLESALE * structure.size:
         return wired
     if not wired.is_explained and _starts_mixed(bare):
         return Diagnosis(bare, [])
-    found = _search(bare.at(inner), [kind for kind in FAULTS if not kind.is_catch_all])
+    found = _search(named, kinds)
     if found.hypothesis.named and (simulator.is_replay or not found.is_sharp):
         both = _search(found.objective, catch_alls)
         found = both if _adds_to(both.hypothesis, found.hypothesis) else found

@@ -1,17 +1,18 @@
 """The best map so far, with how far it can be trusted."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tail_dist.episodes import ActionSpec, Episode
 from tail_dist.maps import ActionMap, AffineMap, ChannelMap, NeuralMap, Transform
+from tail_dist.methods.learned.anchors import anchors_of
 from tail_dist.methods.learned.candidate import Candidate
 from tail_dist.methods.learned.neural import fit_network, may_be_bent
 from tail_dist.methods.learned.objective import Objective, misfit
 from tail_dist.methods.learned.paired import Pairs
-from tail_dist.methods.learned.search import refit, search
+from tail_dist.methods.learned.search import fitted, refit, search
 from tail_dist.methods.learned.selection import NEAR, select
 from tail_dist.methods.learned.uncertainty import (
     UNDETERMINED,
@@ -86,7 +87,12 @@ class Estimator:
         fits = (refit(source, objective, each) for each in fields)
         self._leads = min(fits, key=lambda leads: min(map(objective, leads)))
         chosen = select(source, objective, self._leads)
-        actions, left = _action_map(chosen.order, source.actions), objective.misfit(chosen)
+        actions = _action_map(chosen.order, source.actions)
+        # Replays hold for one order of the actions, so they join only once that is chosen.
+        if chosen.free.any() and (anchors := anchors_of(source, as_taken(episodes, actions))):
+            objective = Objective(model, objective.steps, stretches=True, anchors=anchors)
+            chosen = fitted(source, objective, chosen, 12)
+        left = objective.misfit(chosen)
         if may_bend and self._networks_left and left > BENT and may_be_bent(objective, chosen):
             self._bend(steps, chosen)
         if self._network is not None:
@@ -119,6 +125,14 @@ class Estimator:
             self._network, self._networks_left = network, self._networks_left - 1
         else:
             self._networks_left = 0
+
+
+def as_taken(episodes: Sequence[Episode], actions: ActionMap | None) -> Sequence[Episode]:
+    """With the actions as the source would take them."""
+    if actions is None:
+        return episodes
+    back = actions.inverse()
+    return [replace(each, actions=back(each.actions)) for each in episodes]
 
 
 def _is_unconfirmed(source: Source, affine: AffineMap, episodes: Sequence[Episode]) -> np.ndarray:

@@ -8,8 +8,8 @@ import numpy as np
 from tail_dist.episodes import Episode
 from tail_dist.maps import AffineMap, UndoMap
 from tail_dist.methods.learned.estimate import Estimate, Estimator
+from tail_dist.methods.learned.events import event_probe, event_shares
 from tail_dist.methods.learned.review import TIGHT, is_unexplained, prediction_errors, review_of
-from tail_dist.methods.learned.whitening import moving
 from tail_dist.methods.trials import TRIAL_STEPS, Proposal, Trials
 from tail_dist.methods.verify.assessment import Assessment, Review
 from tail_dist.methods.verify.verdict import PARTLY, Judge
@@ -59,9 +59,9 @@ class MapFinder:
     def propose(self, trials: Trials, last: Assessment | None) -> Proposal | None:
         steps = min(trials.budget // 8, TRIAL_STEPS)
         if self._estimate is None or last is None:
-            self._estimate = self._identify(trials)
+            self._estimate = self._with_events(trials, self._identify(trials))
             # Brief, since a first map is seldom the last. It has only to reach the policy's states.
-            is_brief = not self._awaits_events(self._estimate, trials.left)
+            is_brief = not len(self._awaited(self._estimate, trials.left))
             return Proposal(self._undo(self._estimate), is_brief, steps=steps)
         self._gaps.append(last.gap)
         gaps, is_settled = self._gaps, self._settled[-1]
@@ -73,6 +73,14 @@ class MapFinder:
             is_over = is_stuck or (len(gaps) > 2 and all(self._settled[-2:]))
         if is_over or is_settled:
             return None if is_over else Proposal(last.undo)
+        # A dense map gains from every step, so a long last trial leaves some to try its refit.
+        is_last = trials.budget // 3 < trials.left < self.judge.episode_steps + trials.budget // 10
+        if is_last and isinstance(self._estimate.transform, AffineMap):
+            steps = trials.left - trials.budget // 5
+            is_brief = len(self._awaited(self._estimate, trials.left)) == len(
+                self._awaited(self._estimate, steps)
+            )
+            return Proposal(self._undo(self._estimate), is_brief, steps=steps)
         return Proposal(self._undo(self._estimate), steps=steps)
 
     def from_log(self, log: Sequence[Episode]) -> tuple[UndoMap, Review]:
@@ -101,11 +109,23 @@ class MapFinder:
             estimate = self.estimator(trials.episodes, afresh=True)
         return estimate
 
-    def _awaits_events(self, estimate: Estimate, steps: int) -> bool:
-        """Whether a channel that has not yet moved does so in most episodes of so many steps."""
-        awaited = np.intersect1d(estimate.undetermined, estimate.unfed)
-        moves = [moving(each.observations[: steps + 1, awaited]) for each in self.source.reference]
-        return bool((np.mean(moves, axis=0) > 0.5).any())
+    def _with_events(self, trials: Trials, estimate: Estimate) -> Estimate:
+        """Refitted after one long probe, if the policy's events would come too late for the cap."""
+        source, steps = self.source, trials.left - trials.budget // 10
+        awaited = self._awaited(estimate, source.problem.horizon)
+        is_late = len(awaited) and steps > 0 and not len(self._awaited(estimate, trials.left))
+        if not (is_late and source.is_live) or trials.settings.policy_noise is not None:
+            return estimate
+        script = event_probe(source, awaited, steps, trials.settings.amplitude, trials.rng)
+        if script is None:
+            return estimate
+        trials.play(script if estimate.actions is None else estimate.actions(script))
+        return self.estimator(trials.episodes)
+
+    def _awaited(self, estimate: Estimate, steps: int) -> np.ndarray:
+        """The channels that have not yet moved, and do in most of the policy's first steps."""
+        unseen = np.intersect1d(estimate.undetermined, estimate.unfed)
+        return unseen[event_shares(self.source.reference, unseen, steps) > 0.5]
 
     def _undo(self, estimate: Estimate) -> UndoMap:
         return self.source.undo_map(estimate.transform, estimate.actions)

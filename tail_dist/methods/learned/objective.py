@@ -6,7 +6,7 @@ An error is that of the source's model, summed over a span: one step, or a stret
 model's density, widened by the most likely extra noise. C is the covariance of the target's
 changes, so the determinant is the map's Jacobian where W is square, and still defined where it is
 not. w = MOST / (MOST + terms in the sum), as the model's errors repeat. Every step counts, whoever
-chose its action.
+chose its action. Where there are anchors, the density of their states joins that of s_0.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,6 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tail_dist.methods.learned.anchors import Anchors
 from tail_dist.methods.learned.candidate import Candidate
 from tail_dist.methods.learned.noise import Noise, extra_variance, inverse_root
 from tail_dist.methods.learned.whitening import standardising, whitening
@@ -24,6 +25,8 @@ from tail_dist.methods.source.transitions import Transitions
 
 MOST = 300
 """No number of steps counts for more than this many independent ones."""
+ANCHORS_A_DRAW = 3
+"""So many count as one, since a replay's error lasts."""
 SAMPLE_STEPS = 400
 GAIN_DEVIATION = 0.02
 STILL = 0.02
@@ -46,7 +49,13 @@ class Span(NamedTuple):
 
 
 class Objective:
-    def __init__(self, model: Dynamics, steps: Transitions, stretches: bool = False) -> None:
+    def __init__(
+        self,
+        model: Dynamics,
+        steps: Transitions,
+        stretches: bool = False,
+        anchors: Anchors | None = None,
+    ) -> None:
         """Sensor noise cancels in the sum of successive errors, and a wrong offset adds up. So
         `stretches` hold a map's numbers far better. Single steps are enough to search by."""
         self.model, self.steps, self.smooth = model, steps, model.smooth.numpy()
@@ -57,6 +66,9 @@ class Objective:
         self.seen = [
             torch.tensor(self.standard(each)) for each in (steps.before, steps.after, steps.firsts)
         ]
+        self.anchors = anchors
+        self.anchored = torch.tensor(self.standard(anchors.shown if anchors else steps.firsts[:0]))
+        self.anchor_worth = _worth(len(self.anchored) / ANCHORS_A_DRAW)
         changes = self.seen[1] - self.seen[0]
         self.is_plain = _without_jumps(changes) if len(model.rare) else slice(None)
 
@@ -84,11 +96,26 @@ class Objective:
         return before, actions.float(), after, firsts
 
     def loss(self, candidate: Candidate, point: Point, noises: Sequence[Noise] = ()) -> Tensor:
-        """All that depends on the numbers. Each span's noise is by default the most likely."""
+        """All that depends on the numbers.
+
+        The `noises` are each span's and then the anchors', and by default the most likely.
+        """
         prior = ((point.gains - 1) / GAIN_DEVIATION).square().sum() / 2
         if mixed := candidate.mixed_weights:
             prior = prior + mixed * self.unevenness(point).log1p()
-        return self.data_loss(self.mapped(candidate, point), noises) + prior
+        loss = self.data_loss(self.mapped(candidate, point), noises[: len(self.spans)]) + prior
+        if self.anchors is None:
+            return loss
+        errors = self.anchor_errors(point)
+        noise = noises[-1] if noises else Noise.of(*errors)
+        spread = _log_spread(errors[0] + self.anchors.states).sum()
+        return loss + self.anchor_worth * (noise.loss(*errors) - spread)
+
+    def anchor_errors(self, point: Point) -> tuple[Tensor, Tensor]:
+        """(anchors, smooth) the mapped states less the replays', and the replays' variance."""
+        assert self.anchors is not None
+        states = (self.anchored @ point.weight.T + point.centre).float()
+        return states - self.anchors.states, self.anchors.variance
 
     def unevenness(self, point: Point) -> Tensor:
         """0 for a turn, and more as a mix stretches some directions more than others.
@@ -112,8 +139,7 @@ class Objective:
             floor = self._floor(noises[0]).square().diag()
             volume = torch.logdet(changes.T @ changes / len(changes) + floor) / 2
         starts = (firsts - self.model.first_mean) @ self.first_whitening(noises[0]).T
-        spread = (starts.var(dim=0, correction=0) + 0.1).log() / 2
-        loss = self.first_weight * (student_loss(starts) - spread).sum()
+        loss = self.first_weight * (student_loss(starts) - _log_spread(starts)).sum()
         for span, noise, each in zip(self.spans, noises, errors, strict=True):
             loss = loss + span.worth * (noise.loss(*each) - volume)
         return loss
@@ -150,7 +176,12 @@ def misfit(model: Dynamics, before: Tensor, actions: Tensor, after: Tensor) -> f
     return float((extra_variance(error, scale.square()) / scale.square()).log1p().mean() / 2)
 
 
-def _worth(count: int) -> float:
+def _log_spread(values: Tensor) -> Tensor:
+    """(columns,) stands for the Jacobian in a density of states, so that squashing does not pay."""
+    return (values.var(dim=0, correction=0) + 0.1).log() / 2
+
+
+def _worth(count: float) -> float:
     return MOST * count / (MOST + count)
 
 

@@ -74,6 +74,24 @@ def _partners(
             yield at, partner, np.sign(row[partner])
 
 
+def rare_errors(objective: Objective, candidate: Candidate) -> np.ndarray:
+    """(channels,) the relative standard error of each fitted row that is rare and no flag.
+
+    It is that of a slope, √((1 − r²) / (n r²)), where r is the correlation with what the model
+    expects and n counts the events. Among many rare channels, a weak partner is often chance.
+    """
+    model, errors = objective.model, np.zeros(len(candidate.free))
+    rare = model.rare.numpy()
+    is_fitted = candidate.free[rare].any(axis=1) & (model.levels.numpy()[rare] > 2)
+    if is_fitted.any():
+        outputs = candidate.affine(objective.steps.after)[:, rare]
+        shared = correlations(_expected(objective, candidate), outputs).diagonal().clip(1e-3, 1) ** 2
+        is_on = np.abs(outputs - model.rest.numpy()[rare]) > BLUR * outputs.std(axis=0)
+        events = (np.diff(1 * is_on, axis=0, prepend=0) > 0).sum(axis=0).clip(1)
+        errors[rare] = is_fitted * np.sqrt((1 - shared) / shared / events)
+    return errors
+
+
 def without_leaks(objective: Objective, dense: Candidate) -> list[Candidate]:
     """A start in which no state jumps when a flag flips. A robust fit writes such jumps off."""
     model, steps, rows = objective.model, objective.steps, objective.smooth

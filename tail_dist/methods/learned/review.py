@@ -9,7 +9,7 @@ import torch
 from tail_dist.episodes import Episode
 from tail_dist.maps import AffineMap, ChannelMap, Transform, UndoMap
 from tail_dist.maps.findings import Findings
-from tail_dist.methods.learned.estimate import Estimate
+from tail_dist.methods.learned.estimate import Estimate, as_taken
 from tail_dist.methods.learned.paired import CLOSE, Pairs
 from tail_dist.methods.learned.whitening import moving
 from tail_dist.methods.source.knowledge import Source
@@ -70,9 +70,7 @@ def prediction_errors(
     """
     if not episodes:
         return {}
-    if estimate.actions is not None:
-        back = estimate.actions.inverse()
-        episodes = [replace(each, actions=back(each.actions)) for each in episodes]
+    episodes = as_taken(episodes, estimate.actions)
     maps = ({"before": source.nothing} if source.nothing else {}) | {"after": estimate.transform}
     if source.is_repeatable:
         pairs = Pairs(source, episodes)

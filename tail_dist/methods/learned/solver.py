@@ -61,6 +61,8 @@ class Quadratic:
         mapped = objective.mapped(candidate, self.point)
         errors = objective.errors(*mapped[:3])
         self.noises = [Noise.of(*each) for each in errors]
+        if objective.anchors is not None:
+            self.noises.append(Noise.of(*objective.anchor_errors(self.point)))
         self.hessian = self._hessian(mapped, errors)
 
     def at(self, step: Tensor) -> Point:
@@ -114,16 +116,20 @@ class Quadratic:
         """
         objective, model, size = self.objective, self.objective.model, len(self.point.centre)
         before, actions, _, firsts = mapped
-        level, after, first = (
-            functional.pad(each @ self.basis, (0, 1), value=1).float() for each in objective.seen
+        level, after, first, anchored = (
+            functional.pad(each @ self.basis, (0, 1), value=1).float()
+            for each in (*objective.seen, objective.anchored)
         )
         whiten = objective.first_whitening(self.noises[0])
         weights = student_weights(((firsts - model.first_mean) @ whiten.T).square(), 1)
         own = self._gram([((objective.first_weight * weights).sqrt()[..., None] * whiten, first)])
+        if objective.anchors is not None:
+            roots = self.noises[-1].roots(*objective.anchor_errors(self.point))
+            own += objective.anchor_worth / len(roots) * self._gram([(roots, anchored)])
         of_gains = torch.eye(self.gains) / GAIN_DEVIATION**2
         slopes = torch.cat([*map(self._slopes, before.split(AT_ONCE), actions.split(AT_ONCE))])
         slopes[..., size:] *= actions[:, None, : self.gains]
-        for span, noise, each in zip(objective.spans, self.noises, errors, strict=True):
+        for span, noise, each in zip(objective.spans, self.noises, errors, strict=False):
             roots = (span.worth / len(each[0])) ** 0.5 * noise.roots(*each)
             by_level, by_gain = (roots @ span.sums(slopes)).tensor_split([size], dim=-1)
             levels, changes = span.sums(level), span.sums(after - level)

@@ -9,6 +9,7 @@ from tail_dist.maps import AffineMap
 from tail_dist.methods.learned.candidate import Candidate
 from tail_dist.methods.learned.moves import channel_moves
 from tail_dist.methods.learned.objective import Objective
+from tail_dist.methods.learned.rare import rare_errors
 from tail_dist.methods.learned.solver import Quadratic
 from tail_dist.methods.learned.whitening import regression, whitening
 from tail_dist.methods.source.knowledge import Source
@@ -72,7 +73,8 @@ def out_of_reach(source: Source, affine: AffineMap, seen: np.ndarray) -> np.ndar
 def uncertainty(source: Source, objective: Objective, candidate: Candidate) -> Uncertainty:
     """The standard errors, the directions that never moved, and the rivals of a channel map."""
     errors, seen = standard_errors(source, objective, candidate), objective.steps.observations
-    value = np.hypot(errors.value, out_of_reach(source, candidate.affine, seen))
+    value = errors.value + rare_errors(objective, candidate)
+    value = np.hypot(value, out_of_reach(source, candidate.affine, seen))
     sample, outputs = objective.sample(), candidate.affine(seen)
     weight, rivals = candidate.affine.weight, []
     is_touched = (weight != np.eye(*weight.shape)).any(axis=1)
