@@ -117,9 +117,12 @@ def _crossed(objective: Objective, leads: list[Candidate]) -> list[Candidate]:
 
 
 def is_close(objective: Objective, wiring: Candidate, dense: Candidate) -> bool:
-    """Whether a few moves might bring the channel map level: within a nat a step and channel."""
+    """Whether a few moves might bring the channel map level: within a nat a step and channel.
+
+    The prices stay out of it. In few steps, a dense map's would excuse any channel map.
+    """
     nats = objective.spans[0].worth * len(objective.smooth)
-    return objective(wiring) < objective(dense) + nats
+    return objective(wiring) - wiring.price < objective(dense) - dense.price + nats
 
 
 def _reordered(change: np.ndarray, candidate: Candidate) -> Candidate:
