@@ -184,7 +184,8 @@ def main() -> None:
     compared = commands.add_parser("cold")
     compared.add_argument("policies", type=Path)
     compared.add_argument("--against", type=Path, required=True)
-    compared.add_argument("--task", choices=TASKS, default="Hopper")
+    public = [name for name, task in TASKS.items() if task.policy]
+    compared.add_argument("--task", choices=public, default="Hopper")
     compared.add_argument("--kind", choices=("wiring", "dense"), default="wiring")
     compared.add_argument("--seeds", type=int, nargs="+", default=[0])
     arguments = vars(parser.parse_args())

@@ -24,10 +24,10 @@ def budget_of(distortion: str) -> int:
 
 
 def applies(task: str, distortion: str) -> bool:
-    """Only MuJoCo has link masses, and Pendulum's one action has no other order."""
+    """Only MuJoCo has link masses, and a pendulum's one action has no other order."""
     if distortion == "heavier":
         return TASKS[task].has_masses
-    return not (distortion == "joints" and task == "Pendulum")
+    return not (distortion == "joints" and task.endswith("Pendulum"))
 
 
 @dataclass(frozen=True)

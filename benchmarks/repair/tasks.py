@@ -12,6 +12,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 
+from benchmarks.repair.linear import linear_policy
 from tail_dist.envs.distortions import Truth, distort
 from tail_dist.episodes import Episode
 from tail_dist.maps import UndoMap
@@ -32,7 +33,8 @@ MakeEnv = Callable[[], gym.Env]
 @dataclass(frozen=True)
 class Task:
     id: str
-    policy: str
+    policy: str | None
+    """The public policy's file. With none, a linear policy is trained."""
     episodes: int
     """Evaluation resets: more where one episode's return varies more."""
     curve_episodes: int = 20
@@ -46,6 +48,9 @@ TASKS = {
     "BipedalWalker": Task("BipedalWalker-v3", "ppo-BipedalWalker-v3.zip", 300, 100),
     "Hopper": Task("Hopper-v5", "ppo-Hopper-v3.zip", 40, has_masses=True),
     "HalfCheetah": Task("HalfCheetah-v5", "sac-HalfCheetah-v3.zip", 20, has_masses=True),
+    # Held out: no failure on these may prompt a change.
+    "DoublePendulum": Task("InvertedDoublePendulum-v5", None, 20, has_masses=True),
+    "Swimmer": Task("Swimmer-v5", None, 20, has_masses=True),
 }
 
 
@@ -95,7 +100,8 @@ class Bench:
 
     @classmethod
     def of(cls, task: Task, policies: Path, cache: Path) -> "Bench":
-        return cls(lambda: gym.make(task.id), policies / task.policy, task.episodes, cache)
+        policy = policies / task.policy if task.policy else linear_policy(task.id, cache)
+        return cls(lambda: gym.make(task.id), policy, task.episodes, cache)
 
     def adapt(
         self, make_target: MakeEnv, steps: int, seed: int, method: str = "auto"

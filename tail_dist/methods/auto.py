@@ -100,7 +100,9 @@ def _pursue(trials: Trials, finder: Finder, tried: list[Assessment]) -> list[Ass
     last = tried[-1] if tried else None
     found: list[Assessment] = []
     while len(found) < MOST_ROUNDS and (proposal := finder.propose(trials, last)):
-        has_steps = trials.left >= max(1, trials.budget // 10)
+        # A good map yields only to one that can be seen through a whole episode.
+        whole = trials.judge.episode_steps if found and last and last.is_good else 1
+        has_steps = trials.left >= max(whole, trials.budget // 10)
         if not has_steps and last and (proposal.undo is last.undo or (found and last.is_good)):
             break
         trials.problem.reporter.metrics({}, proposal.undo)

@@ -196,7 +196,8 @@ class Objective:
     def is_complete(self) -> bool:
         """Whether too little is left to pay for another fault, in all channels or in the worst."""
         left = self.worth * np.sort(self.misfit)
-        return max(left.sum(), left[-WITNESSES:].sum()) < ANY_FAULT
+        is_alike = self.layout.size == self.structure.size
+        return is_alike and max(left.sum(), left[-WITNESSES:].sum()) < ANY_FAULT
 
     def mean_misfit(self, hypothesis: Hypothesis) -> float:
         return float(self.misfit_of(hypothesis).sum() / self._count)

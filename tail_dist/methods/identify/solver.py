@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 
 import numpy as np
@@ -39,6 +39,7 @@ class Fit:
         free = [fault.with_numbers(own) for fault, own in parts]
         return Fit(self.hypothesis.plus(free), free)
 
+    @cached_property
     def nudges(self) -> np.ndarray:
         """(numbers, numbers) a step in each. One that lies at its upper bound goes down."""
         units = np.eye(len(self.numbers))
@@ -57,7 +58,7 @@ def solve(objective: Objective, starts: Sequence[Fit], iterations: int) -> list[
         going = {
             at: fit for at, fit in enumerate(fits) if len(fit.numbers) and not fit.has_converged
         }
-        stencils = [[fit, *map(fit.moved, fit.nudges())] for fit in going.values()]
+        stencils = [[fit, *map(fit.moved, fit.nudges)] for fit in going.values()]
         steps = map(partial(_step, objective), going.values(), _predicted(objective, stencils))
         lines = [
             [fit.moved(stride * step) for stride in STRIDES]
@@ -78,7 +79,7 @@ def _step(objective: Objective, fit: Fit, predictions: Sequence[np.ndarray]) -> 
     residuals, *nearby = ((roots * likelihood.residuals(each)).ravel() for each in predictions)
     jacobian = np.array(nearby) - residuals
     hessian = jacobian @ jacobian.T + DAMPING * np.eye(len(jacobian))
-    return -fit.nudges() @ np.linalg.solve(hessian, jacobian @ residuals)
+    return -fit.nudges @ np.linalg.solve(hessian, jacobian @ residuals)
 
 
 def _predicted(objective: Objective, groups: Sequence[Sequence[Fit]]) -> list[list[np.ndarray]]:

@@ -1,10 +1,12 @@
 """An affine map and an order of the actions, with which of its numbers are fitted."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tail_dist.maps import AffineMap
+from tail_dist.episodes import ActionSpec, Episode
+from tail_dist.maps import ActionMap, AffineMap
 
 PRICE = 3.0
 """Nats for each fitted number, and for each channel or action that is moved or negated."""
@@ -46,3 +48,22 @@ class Candidate:
         numbers = self.free.sum() + self.free.any(axis=1).sum()
         actions = int(np.sum(self.order.diagonal() <= 0))
         return PRICE * float(numbers + moves + actions) + REORDERING * (actions > 0)
+
+
+def action_map(order: np.ndarray, spec: ActionSpec) -> ActionMap | None:
+    """From the policy's actions to the target's, for a candidate's `order`."""
+    if np.array_equal(order, np.eye(spec.size)):
+        return None
+    if spec.is_discrete:
+        return ActionMap(order.argmax(axis=1) + spec.start, start=spec.start)
+    index = np.abs(order).argmax(axis=0)
+    scale = order.sum(axis=0) * (spec.radius + 1e-300) / (spec.radius[index] + 1e-300)
+    return ActionMap(index, scale, spec.centre - scale * spec.centre[index])
+
+
+def as_taken(episodes: Sequence[Episode], actions: ActionMap | None) -> Sequence[Episode]:
+    """With the actions as the source would take them."""
+    if actions is None:
+        return episodes
+    back = actions.inverse()
+    return [replace(each, actions=back(each.actions)) for each in episodes]

@@ -1,14 +1,14 @@
 """The best map so far, with how far it can be trusted."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from tail_dist.episodes import ActionSpec, Episode
+from tail_dist.episodes import Episode
 from tail_dist.maps import ActionMap, AffineMap, ChannelMap, NeuralMap, Transform
 from tail_dist.methods.learned.anchors import anchors_of
-from tail_dist.methods.learned.candidate import Candidate
+from tail_dist.methods.learned.candidate import Candidate, action_map, as_taken
 from tail_dist.methods.learned.neural import fit_network, may_be_bent
 from tail_dist.methods.learned.objective import Objective, misfit
 from tail_dist.methods.learned.paired import Pairs
@@ -87,7 +87,7 @@ class Estimator:
         fits = (refit(source, objective, each) for each in fields)
         self._leads = min(fits, key=lambda leads: min(map(objective, leads)))
         chosen = select(source, objective, self._leads)
-        actions = _action_map(chosen.order, source.actions)
+        actions = action_map(chosen.order, source.actions)
         # Replays hold for one order of the actions, so they join only once that is chosen.
         if chosen.free.any() and (anchors := anchors_of(source, as_taken(episodes, actions))):
             objective = Objective(model, objective.steps, stretches=True, anchors=anchors)
@@ -127,14 +127,6 @@ class Estimator:
             self._networks_left = 0
 
 
-def as_taken(episodes: Sequence[Episode], actions: ActionMap | None) -> Sequence[Episode]:
-    """With the actions as the source would take them."""
-    if actions is None:
-        return episodes
-    back = actions.inverse()
-    return [replace(each, actions=back(each.actions)) for each in episodes]
-
-
 def _is_unconfirmed(source: Source, affine: AffineMap, episodes: Sequence[Episode]) -> np.ndarray:
     """(channels,) mere copies with a slight offset that the first observations do not call for.
 
@@ -164,16 +156,6 @@ def _without_repeats(steps: Transitions) -> Transitions:
     luck = np.random.default_rng(0).random(steps.stretch.max() + 1)[steps.stretch]
     margins = np.bincount(steps.stretch, MOST_REPEATS / np.bincount(cell)[cell] - luck)
     return steps.take(margins[steps.stretch] > 0)
-
-
-def _action_map(order: np.ndarray, spec: ActionSpec) -> ActionMap | None:
-    if np.array_equal(order, np.eye(spec.size)):
-        return None
-    if spec.is_discrete:
-        return ActionMap(order.argmax(axis=1) + spec.start, start=spec.start)
-    index = np.abs(order).argmax(axis=0)
-    scale = order.sum(axis=0) * (spec.radius + 1e-300) / (spec.radius[index] + 1e-300)
-    return ActionMap(index, scale, spec.centre - scale * spec.centre[index])
 
 
 def _simplest_form(affine: AffineMap) -> AffineMap | ChannelMap:

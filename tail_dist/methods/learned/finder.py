@@ -48,13 +48,16 @@ class MapFinder:
         is_settled = drift < SETTLED and refit.form == tried.form
         # Probes leave a dense map's many weights rough where the policy goes, so it is fitted
         # there before it can count as settled.
-        if isinstance(refit.transform, AffineMap) and not self.source.is_repeatable:
-            is_settled &= bool(self._gaps)
+        is_settled &= bool(self._gaps) or not self._is_dense(refit)
         self._settled.append(is_settled)
         if is_settled:
             tried = replace(refit, transform=tried.transform)
         self._estimate = tried if is_settled else refit
-        return review_of(self.judge, tried, fresh, drift)
+        review = review_of(self.judge, tried, fresh, drift)
+        # Nor does a close fit vouch for it before the policy has acted for an episode's length.
+        driven = sum(each.steps for each in trials.episodes if each not in trials.probes)
+        is_early = self._is_dense(tried) and driven < self.judge.episode_steps
+        return replace(review, is_tight=review.is_tight and not is_early)
 
     def propose(self, trials: Trials, last: Assessment | None) -> Proposal | None:
         steps = min(trials.budget // 8, TRIAL_STEPS)
@@ -66,7 +69,7 @@ class MapFinder:
         self._gaps.append(last.gap)
         gaps, is_settled = self._gaps, self._settled[-1]
         if last.is_good:
-            in_doubt = np.setdiff1d(self._estimate.undetermined, self._estimate.unfed)
+            in_doubt = np.setdiff1d(self._estimate.undetermined, self._unsteady(self._estimate))
             is_over = is_settled and not (len(in_doubt) and trials.left >= self.judge.episode_steps)
         else:
             is_stuck = len(gaps) > 3 and min(gaps[-2:]) > max(0.2, 0.9 * min(gaps[:-2]))
@@ -74,14 +77,11 @@ class MapFinder:
         if is_over or is_settled:
             return None if is_over else Proposal(last.undo)
         # A dense map gains from every step, so a long last trial leaves some to try its refit.
+        estimate, most = self._estimate, trials.left - trials.budget // 5
         is_last = trials.budget // 3 < trials.left < self.judge.episode_steps + trials.budget // 10
-        if is_last and isinstance(self._estimate.transform, AffineMap):
-            steps = trials.left - trials.budget // 5
-            is_brief = len(self._awaited(self._estimate, trials.left)) == len(
-                self._awaited(self._estimate, steps)
-            )
-            return Proposal(self._undo(self._estimate), is_brief, steps=steps)
-        return Proposal(self._undo(self._estimate), steps=steps)
+        if is_last and self._is_dense(estimate) and not len(self._awaited(estimate, trials.left)):
+            return Proposal(self._undo(estimate), is_brief=True, steps=most)
+        return Proposal(self._undo(estimate), steps=steps)
 
     def from_log(self, log: Sequence[Episode]) -> tuple[UndoMap, Review]:
         """Fit to the first three quarters of each episode, and review by what the rest changes."""
@@ -130,13 +130,18 @@ class MapFinder:
     def _undo(self, estimate: Estimate) -> UndoMap:
         return self.source.undo_map(estimate.transform, estimate.actions)
 
-    def _drift(self, old: Estimate, new: Estimate, episodes: Sequence[Episode]) -> float:
-        """How far the map moved, in deviations, in the channels that both maps feed.
+    def _is_dense(self, estimate: Estimate) -> bool:
+        """Whether it has many weights, and they are fitted through the model."""
+        return isinstance(estimate.transform, AffineMap) and not self.source.is_repeatable
 
-        Rare channels are left out, since each of their events moves them.
-        """
+    def _unsteady(self, estimate: Estimate) -> list[int]:
+        """The channels that it does not feed, and the rare ones, which each event moves."""
+        rare = [] if self.source.is_repeatable else self.source.dynamics.rare.tolist()
+        return [*estimate.unfed.tolist(), *rare]
+
+    def _drift(self, old: Estimate, new: Estimate, episodes: Sequence[Episode]) -> float:
+        """How far the map moved, in deviations, in the channels that more steps settle."""
         seen = np.concatenate([episode.observations for episode in episodes])
         moved = (new.transform(seen) - old.transform(seen)) / self.source.spread[1]
-        rare = [] if self.source.is_repeatable else self.source.dynamics.rare.tolist()
-        moved = np.delete(moved, [*old.unfed, *new.unfed, *rare], axis=1)
+        moved = np.delete(moved, [*self._unsteady(old), *self._unsteady(new)], axis=1)
         return float(np.sqrt(np.mean(moved**2))) if moved.size else 0.0

@@ -82,10 +82,13 @@ def rare_errors(objective: Objective, candidate: Candidate) -> np.ndarray:
     """
     model, errors = objective.model, np.zeros(len(candidate.free))
     rare = model.rare.numpy()
-    is_fitted = candidate.free[rare].any(axis=1) & (model.levels.numpy()[rare] > 2)
+    is_fitted = (candidate.free * candidate.affine.weight)[rare].any(axis=1)
+    is_fitted &= model.levels.numpy()[rare] > 2
     if is_fitted.any():
         outputs = candidate.affine(objective.steps.after)[:, rare]
-        shared = correlations(_expected(objective, candidate), outputs).diagonal().clip(1e-3, 1) ** 2
+        shared = (
+            correlations(_expected(objective, candidate), outputs).diagonal().clip(1e-3, 1) ** 2
+        )
         is_on = np.abs(outputs - model.rest.numpy()[rare]) > BLUR * outputs.std(axis=0)
         events = (np.diff(1 * is_on, axis=0, prepend=0) > 0).sum(axis=0).clip(1)
         errors[rare] = is_fitted * np.sqrt((1 - shared) / shared / events)

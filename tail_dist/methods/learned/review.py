@@ -9,7 +9,8 @@ import torch
 from tail_dist.episodes import Episode
 from tail_dist.maps import AffineMap, ChannelMap, Transform, UndoMap
 from tail_dist.maps.findings import Findings
-from tail_dist.methods.learned.estimate import Estimate, as_taken
+from tail_dist.methods.learned.candidate import as_taken
+from tail_dist.methods.learned.estimate import Estimate
 from tail_dist.methods.learned.paired import CLOSE, Pairs
 from tail_dist.methods.learned.whitening import moving
 from tail_dist.methods.source.knowledge import Source
@@ -50,7 +51,7 @@ def review_of(
     if findings.undetermined and not objections and _doubt_matters(judge, estimate):
         doubts.append(
             f"The steps did not determine {label(findings.undetermined)}, on which the policy "
-            "may depend. Add target steps in which they move."
+            "may depend. Add target steps in which actions move them, or check them by hand."
         )
     is_tight = drift is not None and max(drift, estimate.misfit) < TIGHT
     return Review(findings, objections, {PREDICTION: errors}, is_tight, doubts=doubts)

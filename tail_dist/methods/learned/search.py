@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
 from tail_dist.episodes import Episode
 from tail_dist.maps import AffineMap
-from tail_dist.methods.learned.candidate import Candidate
+from tail_dist.methods.learned.candidate import Candidate, action_map, as_taken
 from tail_dist.methods.learned.moves import (
     Move,
     channel_moves,
@@ -38,9 +38,17 @@ def search(
     episodes = [each.head(max(25, 1000 // len(episodes))) for each in episodes[:100]]
     model, spec, width = source.dynamics, source.actions, episodes[0].observations.shape[1]
     objective = Objective(model, Transitions.of(episodes, spec).thinned(SAMPLE_STEPS))
-    replays = source.replay([each.actions for each in episodes for _ in range(REPLAYS)], rng)
     families = (True, False)[: 1 + (len(model.smooth) * width <= MOST_DENSE_WEIGHTS)]
-    matchers = [Matcher(replays, episodes, spec, by_channel) for by_channel in families]
+
+    @cache
+    def replayed(order: tuple[float, ...]) -> tuple[Sequence[Episode], Sequence[Episode]]:
+        taken = as_taken(episodes, action_map(np.reshape(order, (spec.size, -1)), spec))
+        return source.replay([each.actions for each in taken for _ in range(REPLAYS)], rng), taken
+
+    def matcher_under(order: np.ndarray, by_channel: bool) -> Matcher:
+        return Matcher(*replayed(tuple(order.flat)), spec, by_channel)
+
+    matchers = [matcher_under(np.eye(spec.size), by_channel) for by_channel in families]
     # Few channels have many local optima, and quick fits.
     count = int(np.clip(80 // len(model.smooth), 3, 12))
     fields = [each.guesses(count, rng) for each in matchers]
@@ -48,7 +56,8 @@ def search(
         same = np.eye(width)
         fields[0].append(Candidate(AffineMap(same, np.zeros(width)), same != 0, np.eye(spec.size)))
     leads = _crossed(objective, [_halving(objective, field) for field in fields])
-    if objective.misfit(min(leads, key=objective)) < EXPLAINED:
+    best = min(leads, key=objective)
+    if objective.misfit(best) < EXPLAINED and (best is leads[0] or not _is_sparse(objective, best)):
         return leads
 
     def moves(candidate: Candidate) -> Iterator[Move]:
@@ -57,7 +66,12 @@ def search(
             yield partial(_reordered, change)
 
     for at, matcher in enumerate(matchers):
-        rival = _halving(objective, matcher.guesses_with_actions(count, rng))
+        field = matcher.guesses_with_actions(count, rng)
+        # Replays under the wrong order mislead where joints are alike, so each order gets its own.
+        for order in np.unique([each.order for each in field], axis=0):
+            guesses = matcher_under(order, matcher.by_channel).guesses(1, rng)
+            field += [replace(each, order=order) for each in guesses]
+        rival = _halving(objective, field)
         leads[at] = local_search(objective, min(leads[at], rival, key=objective), moves)
         if objective.misfit(leads[at]) < EXPLAINED:
             break
@@ -123,6 +137,12 @@ def is_close(objective: Objective, wiring: Candidate, dense: Candidate) -> bool:
     """
     nats = objective.spans[0].worth * len(objective.smooth)
     return objective(wiring) - wiring.price < objective(dense) - dense.price + nats
+
+
+def _is_sparse(objective: Objective, dense: Candidate) -> bool:
+    """Whether most rows draw on one channel, as when a mix stands in for exchanged actions."""
+    shares = (dense.affine.weight @ objective.standard.colour)[objective.smooth] ** 2
+    return bool(np.mean(shares.max(axis=1) > 0.95 * shares.sum(axis=1)) > 0.5)
 
 
 def _reordered(change: np.ndarray, candidate: Candidate) -> Candidate:

@@ -1,5 +1,6 @@
 """How far a fitted affine map can be trusted."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -31,7 +32,7 @@ class Uncertainty:
     offset: np.ndarray
     """Of the mapped value at its mean, in the source's units."""
     rivals: tuple[AffineMap, ...] = ()
-    """Signs or swaps that explain the steps as well, each as what it would do to a true state."""
+    """Other maps that explain the steps as well, each as what it would do to a true state."""
 
     @property
     def undetermined(self) -> np.ndarray:
@@ -71,10 +72,9 @@ def out_of_reach(source: Source, affine: AffineMap, seen: np.ndarray) -> np.ndar
 
 
 def uncertainty(source: Source, objective: Objective, candidate: Candidate) -> Uncertainty:
-    """The standard errors, the directions that never moved, and the rivals of a channel map."""
+    """The standard errors, the directions that never moved, and the rivals."""
     errors, seen = standard_errors(source, objective, candidate), objective.steps.observations
-    value = errors.value + rare_errors(objective, candidate)
-    value = np.hypot(value, out_of_reach(source, candidate.affine, seen))
+    value = np.hypot(errors.value, out_of_reach(source, candidate.affine, seen))
     sample, outputs = objective.sample(), candidate.affine(seen)
     weight, rivals = candidate.affine.weight, []
     is_touched = (weight != np.eye(*weight.shape)).any(axis=1)
@@ -88,4 +88,24 @@ def uncertainty(source: Source, objective: Objective, candidate: Candidate) -> U
             whole, bias = np.eye(len(weight)), np.zeros(len(weight))
             whole[np.ix_(differs, differs)], bias[differs] = change.weight, change.bias
             rivals.append(AffineMap(whole, bias))
+    rivals += _mirrored_goals(objective, candidate)
+    # A rare channel is right while it rests, so its error is in the size of its events alone.
+    lost = rare_errors(objective, candidate).clip(max=1)
+    if (lost := lost * (lost > UNDETERMINED)).any():
+        rivals.append(AffineMap(np.diag(1 - lost), lost * objective.model.rest.numpy()))
     return replace(errors, value=value, rivals=tuple(rivals))
+
+
+def _mirrored_goals(objective: Objective, candidate: Candidate) -> Iterator[AffineMap]:
+    """A mixed channel that actions never move fits as well mirrored about its mean, together with
+    its share in the others at a reset, such as a distance to it."""
+    model, rows = objective.model, objective.smooth
+    deviation, covariance = model.deviation.numpy()[rows], model.first_covariance.numpy()
+    is_mixed = np.count_nonzero(candidate.affine.weight[rows], axis=1) > 1
+    for at in np.flatnonzero(is_mixed & ~model.is_heeded.numpy()[: len(rows)]):
+        shares, units = np.zeros(len(model.mean)), np.eye(len(model.mean))
+        slopes = covariance[at] / (covariance[at, at] + 1e-12)
+        shares[rows] = 2 * np.where(np.abs(slopes) > UNDETERMINED, slopes, 0) * deviation
+        shares /= deviation[at]
+        mean = float(model.mean[rows[at]])
+        yield AffineMap(units - np.outer(shares, units[rows[at]]), shares * mean)
