@@ -7,7 +7,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 
-ROUNDS, POPULATION, ELITE, STEPS = 25, 48, 6, 300
+ROUNDS, POPULATION, ELITE, STEPS = 60, 64, 12, 300
 
 
 def linear_policy(task: str, cache: Path) -> Callable[[np.ndarray], np.ndarray]:
@@ -23,12 +23,18 @@ def linear_policy(task: str, cache: Path) -> Callable[[np.ndarray], np.ndarray]:
 
 def _trained(env: gym.Env) -> np.ndarray:
     rng, shape = np.random.default_rng(0), (*env.observation_space.shape, *env.action_space.shape)
-    mean, deviation = np.zeros(shape), np.ones(shape)
+    size = int(np.prod(shape))
+    mean, covariance = np.zeros(size), np.eye(size)
     for seed in range(ROUNDS):
-        tried = mean + deviation * rng.standard_normal((POPULATION, *shape))
-        elite = tried[np.argsort([-_return(env, each, seed) for each in tried])[:ELITE]]
-        mean, deviation = elite.mean(axis=0), elite.std(axis=0) + 0.3 * (1 - seed / ROUNDS)
-    return mean
+        tried = rng.multivariate_normal(mean, covariance, POPULATION)
+        returns = np.array([_return(env, each.reshape(shape), seed) for each in tried])
+        # About the old mean, so that the search stretches along the way that it is going.
+        moves = tried[np.argsort(-returns)[:ELITE]] - mean
+        mean, covariance = (
+            mean + moves.mean(axis=0),
+            0.7 * covariance + 0.3 * moves.T @ moves / ELITE,
+        )
+    return mean.reshape(shape)
 
 
 def _return(env: gym.Env, weights: np.ndarray, seed: int) -> float:

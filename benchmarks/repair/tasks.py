@@ -49,7 +49,7 @@ TASKS = {
     "Hopper": Task("Hopper-v5", "ppo-Hopper-v3.zip", 40, has_masses=True),
     "HalfCheetah": Task("HalfCheetah-v5", "sac-HalfCheetah-v3.zip", 20, has_masses=True),
     # Held out: no failure on these may prompt a change.
-    "DoublePendulum": Task("InvertedDoublePendulum-v5", None, 20, has_masses=True),
+    "DoublePendulum": Task("InvertedDoublePendulum-v5", None, 100, has_masses=True),
     "Swimmer": Task("Swimmer-v5", None, 20, has_masses=True),
 }
 
