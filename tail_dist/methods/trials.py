@@ -56,6 +56,11 @@ class Trials:
     def left(self) -> int:
         return self.problem.target.steps_left()
 
+    @property
+    def unspent(self) -> int:
+        """Of the first cap. A run whose cap is raised must size its requests as before."""
+        return min(self.left, self.budget - sum(episode.steps for episode in self.episodes))
+
     def probe(self, steps: int, scripts: Sequence[np.ndarray] = ()) -> None:
         """Play the `scripts`, and then random ones, for so many steps in all."""
         self.problem.reporter.phase("Probing the target")

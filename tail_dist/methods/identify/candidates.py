@@ -39,15 +39,8 @@ def shortlist(objective: Objective, kinds: Sequence[type[Fault]]) -> list[Hypoth
     its replays astray, though it is right.
     """
     known, leaders = objective.hypothesis, []
-    most = known.price + ANY_FAULT if objective.is_complete else np.inf
     fields = [
-        [
-            each
-            for each in dict.fromkeys(kind.candidates(objective))
-            if each != known
-            and each.price <= most
-            and all(fault.price < np.inf or len(fault.numbers) for fault in each)
-        ]
+        [each for each in dict.fromkeys(kind.candidates(objective)) if _is_open(objective, each)]
         for kind in kinds
     ]
     # The stages add up, since the longest has the fewest replays and the most luck.
@@ -62,6 +55,17 @@ def shortlist(objective: Objective, kinds: Sequence[type[Fault]]) -> list[Hypoth
         if steps == FIRST_STEPS:
             leaders = [first for first, *_ in fields if gains[first] > ANY_FAULT]
     return list(dict.fromkeys(chain(*fields, leaders)))
+
+
+def _is_open(objective: Objective, candidate: Hypothesis) -> bool:
+    """Whether it could win. One more fault is worth no replays where nothing is left to explain."""
+    known = objective.hypothesis
+    if candidate == known or any(f.price == np.inf and not len(f.numbers) for f in candidate):
+        return False
+    is_more = (
+        len(candidate.named) > len(known.named) and candidate.price > known.price + ANY_FAULT / 2
+    )
+    return not (is_more and candidate.acting != known.acting and objective.is_complete)
 
 
 def _gains(objective: Objective, hypotheses: Sequence[Hypothesis], steps: int) -> np.ndarray:

@@ -70,7 +70,7 @@ class Objective:
         self._starts = self._read_starts(hypothesis)
         self._known: dict[tuple[Hypothesis, range], np.ndarray] = {}
         self._deviation, self.counted = self._in_target()
-        for name in ("likelihood", "worth", "_null", "margin", "tolerance"):
+        for name in ("likelihood", "worth", "_null", "margin", "tolerance", "is_complete"):
             vars(self).pop(name, None)
 
     @cached_property
@@ -192,12 +192,11 @@ class Objective:
     def is_explained(self) -> bool:
         return self.mean_misfit(self.hypothesis) < self.tolerance
 
-    @property
+    @cached_property
     def is_complete(self) -> bool:
         """Whether too little is left to pay for another fault, in all channels or in the worst."""
-        left = self.worth * np.sort(self.misfit)
-        is_alike = self.layout.size == self.structure.size
-        return is_alike and max(left.sum(), left[-WITNESSES:].sum()) < ANY_FAULT
+        left = self.worth * np.sort(self.misfit_of(self._best))
+        return max(left.sum(), left[-WITNESSES:].sum()) < ANY_FAULT
 
     def mean_misfit(self, hypothesis: Hypothesis) -> float:
         return float(self.misfit_of(hypothesis).sum() / self._count)

@@ -50,7 +50,8 @@ def diagnose(
     # A catch-all can mimic the named kinds, so it is searched for apart from them.
     catch_alls = [kind for kind in FAULTS if kind.is_catch_all]
     inner = Hypothesis(tuple(fault for fault in known or healthy if not fault.is_catch_all))
-    named, kinds = bare.at(inner), [kind for kind in FAULTS if not kind.is_catch_all]
+    kinds = [kind for kind in FAULTS if not kind.is_catch_all]
+    named = bare if inner == healthy else bare.at(inner)
     if known == inner and inner.named and named.is_complete:
         return _search(named, kinds)
     wired = _search(bare if known in (None, inner) else bare.at(known), catch_alls)

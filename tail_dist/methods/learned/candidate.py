@@ -36,6 +36,10 @@ class Candidate:
         return replace(self, affine=affine, free=free)
 
     @property
+    def is_reordered(self) -> bool:
+        return bool((self.order.diagonal() <= 0).any())
+
+    @property
     def mixed_weights(self) -> int:
         """How many are fitted beyond one a row."""
         return int(self.free.sum() - self.free.any(axis=1).sum())
@@ -57,7 +61,8 @@ def action_map(order: np.ndarray, spec: ActionSpec) -> ActionMap | None:
     if spec.is_discrete:
         return ActionMap(order.argmax(axis=1) + spec.start, start=spec.start)
     index = np.abs(order).argmax(axis=0)
-    scale = order.sum(axis=0) * (spec.radius + 1e-300) / (spec.radius[index] + 1e-300)
+    radius = np.where(spec.radius > 0, spec.radius, 1)
+    scale = order.sum(axis=0) * radius / radius[index]
     return ActionMap(index, scale, spec.centre - scale * spec.centre[index])
 
 

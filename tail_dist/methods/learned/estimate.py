@@ -39,7 +39,12 @@ class Estimate:
 
     @property
     def undetermined(self) -> np.ndarray:
-        return np.zeros(0, dtype=int) if self.uncertainty is None else self.uncertainty.undetermined
+        return self.uncertainty.open_channels() if self.uncertainty else np.zeros(0, dtype=int)
+
+    @property
+    def unsettled(self) -> np.ndarray:
+        """Those of the undetermined channels that more trials may settle."""
+        return self.uncertainty.open_channels(False) if self.uncertainty else self.undetermined
 
     @property
     def unfed(self) -> np.ndarray:
@@ -88,21 +93,20 @@ class Estimator:
         self._leads = min(fits, key=lambda leads: min(map(objective, leads)))
         chosen = select(source, objective, self._leads)
         actions = action_map(chosen.order, source.actions)
-        # Replays hold for one order of the actions, so they join only once that is chosen.
-        if chosen.free.any() and (anchors := anchors_of(source, as_taken(episodes, actions))):
-            objective = Objective(model, objective.steps, stretches=True, anchors=anchors)
-            chosen = fitted(source, objective, chosen, 12)
-        left = objective.misfit(chosen)
-        if may_bend and self._networks_left and left > BENT and may_be_bent(objective, chosen):
-            self._bend(steps, chosen)
+        if may_bend and self._networks_left and objective.misfit(chosen) > BENT:
+            self._bend(objective, steps, chosen)
         if self._network is not None:
             return Estimate(self._network, actions, _misfit(objective, chosen, self._network))
+        # Replays hold for one order of the actions, so they join only once that is chosen.
+        if anchors := anchors_of(source, as_taken(episodes, actions), chosen):
+            objective = Objective(model, objective.steps, stretches=True, anchors=anchors)
+            chosen = fitted(source, objective, chosen, 12)
         errors, bias = uncertainty(source, objective, chosen), chosen.affine.bias
         # Where only scattered resets fix a zero, and it may be where it was, it stays there.
         is_chance = (errors.offset > NEAR * source.spread[1]) & (np.abs(bias) < 3 * errors.offset)
         is_chance |= _is_unconfirmed(source, chosen.affine, episodes)
         affine = AffineMap(chosen.affine.weight, np.where(is_chance, 0, bias))
-        return Estimate(_simplest_form(affine), actions, left, errors)
+        return Estimate(_simplest_form(affine), actions, objective.misfit(chosen), errors)
 
     def paired(self, episodes: Sequence[Episode]) -> Estimate | None:
         self.source.problem.reporter.phase("Fitting the map")
@@ -112,8 +116,10 @@ class Estimator:
         unseen = out_of_reach(self.source, exact, pairs.shown)
         return Estimate(_simplest_form(exact), None, 0, Uncertainty(unseen, 0 * unseen, 0 * unseen))
 
-    def _bend(self, steps: Transitions, affine: Candidate) -> None:
+    def _bend(self, objective: Objective, steps: Transitions, affine: Candidate) -> None:
         """A network can hide a little of any fault, so on held-out steps it must remove much."""
+        if not may_be_bent(objective, affine):
+            return
         is_held = np.arange(len(steps)) // max(1, min(20, len(steps) // 16)) % 4 == 0
         model = self.source.dynamics
         train, held_out = (

@@ -17,10 +17,10 @@ def event_shares(episodes: Sequence[Episode], channels: np.ndarray, steps: int) 
 
 
 def event_probe(
-    source: Source, channels: np.ndarray, steps: int, amplitude: float, rng: np.random.Generator
+    source: Source, channels: np.ndarray, steps: int, rng: np.random.Generator
 ) -> np.ndarray | None:
     """The held action under which these channels move most surely in the source, if most do."""
-    actions = np.unique([source.probe(1, rng, amplitude) for _ in range(ACTIONS)], axis=0)
+    actions = np.unique([source.probe(1, rng) for _ in range(ACTIONS)], axis=0)
     scripts = [np.repeat(action, steps, axis=0) for action in actions]
     shares = [
         event_shares(source.replay([script] * REHEARSALS, rng), channels, steps).mean()

@@ -10,6 +10,7 @@ from tail_dist.maps import AffineMap, UndoMap
 from tail_dist.methods.learned.estimate import Estimate, Estimator
 from tail_dist.methods.learned.events import event_probe, event_shares
 from tail_dist.methods.learned.review import TIGHT, is_unexplained, prediction_errors, review_of
+from tail_dist.methods.settings import ProbeSettings
 from tail_dist.methods.trials import TRIAL_STEPS, Proposal, Trials
 from tail_dist.methods.verify.assessment import Assessment, Review
 from tail_dist.methods.verify.verdict import PARTLY, Judge
@@ -24,7 +25,7 @@ class MapFinder:
         self._estimate: Estimate | None = None
         self._gaps: list[float] = []
         self._settled: list[bool] = []
-        self._has_searched_again = False
+        self._has_searched_again, self._driven = False, 0
 
     def prepare(self) -> None:
         if not self.source.is_repeatable:
@@ -55,8 +56,8 @@ class MapFinder:
         self._estimate = tried if is_settled else refit
         review = review_of(self.judge, tried, fresh, drift)
         # Nor does a close fit vouch for it before the policy has acted for an episode's length.
-        driven = sum(each.steps for each in trials.episodes if each not in trials.probes)
-        is_early = self._is_dense(tried) and driven < self.judge.episode_steps
+        self._driven += sum(episode.steps for episode in fresh)
+        is_early = self._is_dense(tried) and self._driven < self.judge.episode_steps
         return replace(review, is_tight=review.is_tight and not is_early)
 
     def propose(self, trials: Trials, last: Assessment | None) -> Proposal | None:
@@ -69,7 +70,7 @@ class MapFinder:
         self._gaps.append(last.gap)
         gaps, is_settled = self._gaps, self._settled[-1]
         if last.is_good:
-            in_doubt = np.setdiff1d(self._estimate.undetermined, self._unsteady(self._estimate))
+            in_doubt = np.setdiff1d(self._estimate.unsettled, self._estimate.unfed)
             is_over = is_settled and not (len(in_doubt) and trials.left >= self.judge.episode_steps)
         else:
             is_stuck = len(gaps) > 3 and min(gaps[-2:]) > max(0.2, 0.9 * min(gaps[:-2]))
@@ -77,10 +78,10 @@ class MapFinder:
         if is_over or is_settled:
             return None if is_over else Proposal(last.undo)
         # A dense map gains from every step, so a long last trial leaves some to try its refit.
-        estimate, most = self._estimate, trials.left - trials.budget // 5
-        is_last = trials.budget // 3 < trials.left < self.judge.episode_steps + trials.budget // 10
-        if is_last and self._is_dense(estimate) and not len(self._awaited(estimate, trials.left)):
-            return Proposal(self._undo(estimate), is_brief=True, steps=most)
+        estimate, left, budget = self._estimate, trials.unspent, trials.budget
+        is_last = budget // 3 < left < self.judge.episode_steps + budget // 10 and not last.is_good
+        if is_last and self._is_dense(estimate) and not len(self._awaited(estimate, left)):
+            return Proposal(self._undo(estimate), is_brief=True, steps=left - budget // 5)
         return Proposal(self._undo(estimate), steps=steps)
 
     def from_log(self, log: Sequence[Episode]) -> tuple[UndoMap, Review]:
@@ -110,14 +111,17 @@ class MapFinder:
         return estimate
 
     def _with_events(self, trials: Trials, estimate: Estimate) -> Estimate:
-        """Refitted after one long probe, if the policy's events would come too late for the cap."""
-        source, steps = self.source, trials.left - trials.budget // 10
+        """Refitted after one long probe, if the policy's events would come too late for the cap.
+
+        It may end in a fall, so it is not sent where the user has limited falls or probes.
+        """
+        source, steps = self.source, trials.unspent - trials.budget // 10
         awaited = self._awaited(estimate, source.problem.horizon)
-        is_late = len(awaited) and steps > 0 and not len(self._awaited(estimate, trials.left))
-        if not (is_late and source.is_live) or trials.settings.policy_noise is not None:
+        is_late = len(awaited) and steps > 0 and not len(self._awaited(estimate, trials.unspent))
+        is_free = trials.settings == ProbeSettings() and trials.problem.target.falls_left() > steps
+        if not (is_late and is_free and source.is_live):
             return estimate
-        script = event_probe(source, awaited, steps, trials.settings.amplitude, trials.rng)
-        if script is None:
+        if (script := event_probe(source, awaited, steps, trials.rng)) is None:
             return estimate
         trials.play(script if estimate.actions is None else estimate.actions(script))
         return self.estimator(trials.episodes)
@@ -134,14 +138,13 @@ class MapFinder:
         """Whether it has many weights, and they are fitted through the model."""
         return isinstance(estimate.transform, AffineMap) and not self.source.is_repeatable
 
-    def _unsteady(self, estimate: Estimate) -> list[int]:
-        """The channels that it does not feed, and the rare ones, which each event moves."""
-        rare = [] if self.source.is_repeatable else self.source.dynamics.rare.tolist()
-        return [*estimate.unfed.tolist(), *rare]
-
     def _drift(self, old: Estimate, new: Estimate, episodes: Sequence[Episode]) -> float:
-        """How far the map moved, in deviations, in the channels that more steps settle."""
+        """How far the map moved, in deviations, in the channels that both maps feed.
+
+        Rare channels are left out, since each of their events moves them.
+        """
         seen = np.concatenate([episode.observations for episode in episodes])
         moved = (new.transform(seen) - old.transform(seen)) / self.source.spread[1]
-        moved = np.delete(moved, [*self._unsteady(old), *self._unsteady(new)], axis=1)
+        rare = [] if self.source.is_repeatable else self.source.dynamics.rare.tolist()
+        moved = np.delete(moved, [*old.unfed, *new.unfed, *rare], axis=1)
         return float(np.sqrt(np.mean(moved**2))) if moved.size else 0.0

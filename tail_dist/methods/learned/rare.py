@@ -89,7 +89,7 @@ def rare_errors(objective: Objective, candidate: Candidate) -> np.ndarray:
         shared = (
             correlations(_expected(objective, candidate), outputs).diagonal().clip(1e-3, 1) ** 2
         )
-        is_on = np.abs(outputs - model.rest.numpy()[rare]) > BLUR * outputs.std(axis=0)
+        is_on = np.abs(outputs - model.rest.numpy()[rare]) > BLUR * model.deviation.numpy()[rare]
         events = (np.diff(1 * is_on, axis=0, prepend=0) > 0).sum(axis=0).clip(1)
         errors[rare] = is_fitted * np.sqrt((1 - shared) / shared / events)
     return errors

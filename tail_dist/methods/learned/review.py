@@ -134,8 +134,8 @@ def _doubt_matters(judge: Judge, estimate: Estimate) -> bool:
         mixing = rng.standard_normal((layout.size, layout.size)) / np.sqrt(layout.size) / deviation
         weight = np.eye(layout.size) + (errors.value.clip(max=2) * deviation)[:, None] * mixing
         bias = mean - weight @ mean + errors.offset * rng.standard_normal(layout.size)
-        for rival in errors.rivals:
-            if rng.random() < max(0.5, 1 / len(errors.rivals)):
+        for rival in (rivals := errors.rivals + errors.lasting):
+            if rng.random() < max(0.5, 1 / len(rivals)):
                 weight, bias = rival.weight @ weight, rival(bias)
         weight[estimate.unfed], bias[estimate.unfed] = 0, held[estimate.unfed]
         undo = UndoMap(AffineMap(weight, bias), layout, layout)

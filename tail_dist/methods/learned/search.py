@@ -68,7 +68,7 @@ def search(
     for at, matcher in enumerate(matchers):
         field = matcher.guesses_with_actions(count, rng)
         # Replays under the wrong order mislead where joints are alike, so each order gets its own.
-        for order in np.unique([each.order for each in field], axis=0):
+        for order in np.unique([each.order for each in field if each.is_reordered], axis=0):
             guesses = matcher_under(order, matcher.by_channel).guesses(1, rng)
             field += [replace(each, order=order) for each in guesses]
         rival = _halving(objective, field)

@@ -32,12 +32,13 @@ class Uncertainty:
     offset: np.ndarray
     """Of the mapped value at its mean, in the source's units."""
     rivals: tuple[AffineMap, ...] = ()
-    """Other maps that explain the steps as well, each as what it would do to a true state."""
+    """Signs or swaps that explain the steps as well, each as what it would do to a true state."""
+    lasting: tuple[AffineMap, ...] = ()
+    """Rivals that more trials would hardly rule out."""
 
-    @property
-    def undetermined(self) -> np.ndarray:
+    def open_channels(self, with_lasting: bool = True) -> np.ndarray:
         is_open = self.value > UNDETERMINED
-        for rival in self.rivals:
+        for rival in self.rivals + self.lasting * with_lasting:
             is_open |= (rival.weight != np.eye(len(is_open))).any(axis=1)
         return np.flatnonzero(is_open)
 
@@ -88,12 +89,12 @@ def uncertainty(source: Source, objective: Objective, candidate: Candidate) -> U
             whole, bias = np.eye(len(weight)), np.zeros(len(weight))
             whole[np.ix_(differs, differs)], bias[differs] = change.weight, change.bias
             rivals.append(AffineMap(whole, bias))
-    rivals += _mirrored_goals(objective, candidate)
+    lasting = list(_mirrored_goals(objective, candidate))
     # A rare channel is right while it rests, so its error is in the size of its events alone.
     lost = rare_errors(objective, candidate).clip(max=1)
     if (lost := lost * (lost > UNDETERMINED)).any():
-        rivals.append(AffineMap(np.diag(1 - lost), lost * objective.model.rest.numpy()))
-    return replace(errors, value=value, rivals=tuple(rivals))
+        lasting.append(AffineMap(np.diag(1 - lost), lost * objective.model.rest.numpy()))
+    return replace(errors, value=value, rivals=tuple(rivals), lasting=tuple(lasting))
 
 
 def _mirrored_goals(objective: Objective, candidate: Candidate) -> Iterator[AffineMap]:
