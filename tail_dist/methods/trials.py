@@ -61,6 +61,10 @@ class Trials:
         """Of the first cap. A run whose cap is raised must size its requests as before."""
         return min(self.left, self.budget - sum(episode.steps for episode in self.episodes))
 
+    @property
+    def probed(self) -> int:
+        return sum(episode.steps for episode in self.probes)
+
     def probe(self, steps: int, scripts: Sequence[np.ndarray] = ()) -> None:
         """Play the `scripts`, and then random ones, for so many steps in all."""
         self.problem.reporter.phase("Probing the target")

@@ -63,10 +63,15 @@ class MapFinder:
     def propose(self, trials: Trials, last: Assessment | None) -> Proposal | None:
         steps = min(trials.budget // 8, TRIAL_STEPS)
         if self._estimate is None or last is None:
-            self._estimate = self._with_events(trials, self._identify(trials))
+            first = self._estimate = self._with_events(trials, self._identify(trials))
             # Brief, since a first map is seldom the last. It has only to reach the policy's states.
-            is_brief = not len(self._awaited(self._estimate, trials.left))
-            return Proposal(self._undo(self._estimate), is_brief, steps=steps)
+            if not len(self._awaited(first, trials.unspent)):
+                return Proposal(self._undo(first), is_brief=True, steps=steps)
+            # An event that a dense map has not seen upsets it, and the episode may never end.
+            if self._is_dense(first):
+                steps = self.judge.episode_steps * 5 // 4
+                return Proposal(self._undo(first), is_brief=True, steps=steps)
+            return Proposal(self._undo(first), steps=steps)
         self._gaps.append(last.gap)
         gaps, is_settled = self._gaps, self._settled[-1]
         if last.is_good:
@@ -99,11 +104,13 @@ class MapFinder:
         size = self.source.domain.observations.size
         steps = int(np.clip(7 * size, trials.budget // 5, trials.budget // 3))
         steps = min(steps, max(500, 30 * min(size, 100)))
+        if (room := trials.probed + trials.unspent - self.judge.episode_steps) >= 7 * size:
+            steps = min(steps, room)  # A whole episode shows what no probe does, such as its end.
         if self.source.is_repeatable:
             trials.probe(min(steps, 25 * size))
             if exact := self.estimator.paired(trials.episodes):
                 return exact
-        trials.probe(steps - sum(episode.steps for episode in trials.probes))
+        trials.probe(steps - trials.probed)
         estimate = self.estimator(trials.episodes)
         if is_unexplained(prediction_errors(self.source, estimate, trials.episodes)):
             trials.probe(min(steps, trials.left // 3))

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+from scipy.linalg import null_space
 from scipy.optimize import linear_sum_assignment
 
 from tail_dist.maps import AffineMap
@@ -96,17 +97,22 @@ def rare_errors(objective: Objective, candidate: Candidate) -> np.ndarray:
 
 
 def without_leaks(objective: Objective, dense: Candidate) -> list[Candidate]:
-    """A start in which no state jumps when a flag flips. A robust fit writes such jumps off."""
-    model, steps, rows = objective.model, objective.steps, objective.smooth
-    is_flag = model.levels.numpy() == 2
-    if not is_flag.any():
+    """Starts in which flags do not leak into the states. A robust fit writes such jumps off.
+
+    In one, no state jumps when a flag flips. But a contact makes speeds jump, so the other takes
+    the mix to be a turn: the flags, and whatever has not moved, are square to the states.
+    """
+    steps, rows = objective.steps, objective.smooth
+    if not (objective.model.levels == 2).any():
         return []
-    flags = _switches(objective, _expected(objective, dense))
+    flags, weight = _switches(objective, _expected(objective, dense)), dense.affine.weight[rows]
     flips = flags(steps.after) - flags(steps.before)
-    jumps = (steps.after - steps.before) @ dense.affine.weight[rows].T
-    leak = np.linalg.lstsq(flips.round(), jumps, rcond=0.01)[0].T @ flags.weight
-    weight, bias = dense.affine.weight[rows] - leak, dense.affine.bias[rows]
-    return [dense.with_rows(rows, weight, bias + leak @ steps.firsts.mean(axis=0))]
+    jumps = np.linalg.lstsq(flips.round(), (steps.after - steps.before) @ weight.T, rcond=0.01)[0]
+    square = np.vstack([flags.weight, null_space(objective.white.colour.T).T])
+    return [
+        dense.with_rows(rows, weight - leak, dense.affine.bias[rows] + leak @ steps.firsts.mean(0))
+        for leak in (jumps.T @ flags.weight, weight @ np.linalg.pinv(square) @ square)
+    ]
 
 
 def _raised(signals: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from statistics import median_low
 
 import numpy as np
 
@@ -34,8 +35,9 @@ def search(
     source: Source, episodes: Sequence[Episode], rng: np.random.Generator
 ) -> list[Candidate]:
     """The best channel map and the best dense one, from first guesses."""
-    # From the episodes' starts, where replays still keep pace.
-    episodes = [each.head(max(25, 1000 // len(episodes))) for each in episodes[:100]]
+    # From the episodes' starts, where replays still keep pace. One long tumble must not lead.
+    length = min(1000 // len(episodes), median_low(each.steps for each in episodes))
+    episodes = [each.head(max(25, length)) for each in episodes[:100]]
     model, spec, width = source.dynamics, source.actions, episodes[0].observations.shape[1]
     objective = Objective(model, Transitions.of(episodes, spec).thinned(SAMPLE_STEPS))
     families = (True, False)[: 1 + (len(model.smooth) * width <= MOST_DENSE_WEIGHTS)]
@@ -71,8 +73,10 @@ def search(
         for order in np.unique([each.order for each in field if each.is_reordered], axis=0):
             guesses = matcher_under(order, matcher.by_channel).guesses(1, rng)
             field += [replace(each, order=order) for each in guesses]
-        rival = _halving(objective, field)
-        leads[at] = local_search(objective, min(leads[at], rival, key=objective), moves)
+        # A close second goes on too, or a mirror image could win for being found more exactly.
+        first, second = sorted([leads[at], _halving(objective, field)], key=objective)
+        starts = [first, second][: 1 + is_close(objective, second, first)]
+        leads[at] = min((local_search(objective, each, moves) for each in starts), key=objective)
         if objective.misfit(leads[at]) < EXPLAINED:
             break
     return _crossed(objective, leads)
@@ -84,7 +88,7 @@ def refit(source: Source, objective: Objective, leads: Sequence[Candidate]) -> l
     fit = partial(fitted, source, objective)
     if dense:
         starts = [dense[0], *without_leaks(objective, dense[0])]
-        best = fit(min((fit(each, 1) for each in starts), key=objective), 12)
+        best = fit(min((fit(each, 5) for each in starts), key=objective), 12)
         best = min(
             [best, *(fit(each, 3) for each in twins_mirrored(objective, best))], key=objective
         )
@@ -130,13 +134,13 @@ def _crossed(objective: Objective, leads: list[Candidate]) -> list[Candidate]:
     return [wiring, dense]
 
 
-def is_close(objective: Objective, wiring: Candidate, dense: Candidate) -> bool:
-    """Whether a few moves might bring the channel map level: within a nat a step and channel.
+def is_close(objective: Objective, candidate: Candidate, leader: Candidate) -> bool:
+    """Whether a few moves might bring it level: within a nat a step and channel.
 
     The prices stay out of it. In few steps, a dense map's would excuse any channel map.
     """
     nats = objective.spans[0].worth * len(objective.smooth)
-    return objective(wiring) - wiring.price < objective(dense) - dense.price + nats
+    return objective(candidate) - candidate.price < objective(leader) - leader.price + nats
 
 
 def _is_sparse(objective: Objective, dense: Candidate) -> bool:
