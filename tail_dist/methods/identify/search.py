@@ -56,10 +56,11 @@ def diagnose(
         return _search(named, kinds)
     wired = _search(bare if known in (None, inner) else bare.at(known), catch_alls)
     changed = sum(len(fault.witnesses) for fault in wired.hypothesis if fault.is_catch_all)
-    if simulator.is_replay and wired.misfit < SHARP / 2 and changed > WHOLESALE * structure.size:
+    is_wholesale = simulator.is_replay and changed > WHOLESALE * structure.size
+    if is_wholesale and wired.misfit < SHARP / 2:
         return wired
-    if not wired.is_explained and _starts_mixed(bare):
-        return Diagnosis(bare, [])
+    if (is_wholesale or not wired.is_explained) and _starts_mixed(bare):
+        return wired if wired.is_explained else Diagnosis(bare, [])
     found = _search(named, kinds)
     if found.hypothesis.named and (simulator.is_replay or not found.is_sharp):
         both = _search(found.objective, catch_alls)
