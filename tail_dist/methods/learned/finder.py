@@ -55,9 +55,9 @@ class MapFinder:
             tried = replace(refit, transform=tried.transform)
         self._estimate = tried if is_settled else refit
         review = review_of(self.judge, tried, fresh, drift)
-        # Nor does a close fit vouch for it before the policy has acted for an episode's length.
+        # Nor does a close fit vouch for a map before the policy has been far into an episode.
         self._driven += sum(episode.steps for episode in fresh)
-        is_early = self._is_dense(tried) and self._driven < self.judge.episode_steps
+        is_early = self._driven < self.judge.episode_steps / (1 if self._is_dense(tried) else 2)
         return replace(review, is_tight=review.is_tight and not is_early)
 
     def propose(self, trials: Trials, last: Assessment | None) -> Proposal | None:

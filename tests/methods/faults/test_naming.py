@@ -1,6 +1,7 @@
 """From one run of the example robot to its causes. The faults are made by the robot's driver."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,12 +9,14 @@ from scipy.optimize import least_squares
 
 from tail_dist.envs.distortions import distort, truth
 from tail_dist.faults import Hypothesis
+from tail_dist.faults.action_scale import ActionScale
 from tail_dist.faults.joint_order import JointOrder
 from tail_dist.faults.physics import Physics
 from tail_dist.faults.units import Unit
 from tail_dist.faults.usual_orders import usual_orders
 from tail_dist.maps import Echo
 from tail_dist.methods.agreement import aligned, drove
+from tail_dist.methods.identify.candidates import shortlist
 from tail_dist.methods.identify.objective import Objective
 from tail_dist.methods.identify.repair import inverse_of
 from tail_dist.methods.identify.search import diagnose
@@ -189,3 +192,15 @@ def test_a_near_miss_of_a_usual_order_yields_to_that_order(source):
     usual, near, far = (JointOrder(source.structure, each) for each in (breadth_first, near, far))
     assert usual in near.simpler(Hypothesis()) and not far.simpler(Hypothesis())
     assert usual.price < far.price < near.price
+
+
+def test_a_search_that_has_explained_all_replays_no_further_fault(source):
+    """Of a target with no reality gap, whose gyro is in degrees."""
+    gyro = source.structure.vectors["gyro"].tolist()
+    make = partial(pup, {"kind": "scale", "factor": 180 / np.pi, "channels": gyro})
+    run = Runner(make, Role.TARGET, source.problem.policies).run([EpisodeRequest(Drive(0), 50, 0)])
+    found = diagnose(source, source.simulator, run).objective
+    assert [type(fault) for fault in found.hypothesis.named] == [Unit]
+    for objective, is_open in ((found, False), (found.at(found.hypothesis - Unit), True)):
+        kept = shortlist(objective, [ActionScale])
+        assert any(each.acting.named for each in kept) == is_open
