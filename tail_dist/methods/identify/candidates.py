@@ -62,10 +62,10 @@ def _is_open(objective: Objective, candidate: Hypothesis) -> bool:
     known = objective.hypothesis
     if candidate == known or any(f.price == np.inf and not len(f.numbers) for f in candidate):
         return False
-    is_more = (
-        len(candidate.named) > len(known.named) and candidate.price > known.price + ANY_FAULT / 2
-    )
-    return not (is_more and candidate.acting != known.acting and objective.is_complete)
+    # A fault with evidence of its own in the whole log has had that taken off its price.
+    is_dear = candidate.price > known.price + ANY_FAULT / 2
+    is_more = len(candidate.named) > len(known.named) and candidate.acting != known.acting
+    return not (is_dear and is_more and objective.is_complete)
 
 
 def _gains(objective: Objective, hypotheses: Sequence[Hypothesis], steps: int) -> np.ndarray:
