@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import gymnasium as gym
@@ -55,11 +55,15 @@ TASKS = {
 
 
 class RememberingSource(LiveDomain):
-    """Every run asks the source for the same training episodes, so simulate them once."""
+    """Every run asks the source for the same training episodes, so simulate them once.
 
-    def __init__(self, pool: LocalPool) -> None:
-        super().__init__(pool)
-        self._known: dict[bytes, list[Episode]] = {}
+    Box2D's episodes depend on earlier ones. So those get environments of their own, as each run
+    does, and a run comes out the same whatever ran before it.
+    """
+
+    def __init__(self, open_runner: Callable[[], Runner], known: dict[bytes, list[Episode]]):
+        super().__init__(LocalPool(open_runner()))
+        self._open_runner, self._known = open_runner, known
 
     def collect(self, requests: Sequence[EpisodeRequest]) -> list[Episode]:
         if len(requests) != WAVE or any(
@@ -68,7 +72,8 @@ class RememberingSource(LiveDomain):
             return super().collect(requests)
         key = hashlib.sha256(pickle.dumps(list(requests))).digest()
         if key not in self._known:
-            self._known[key] = super().collect(requests)
+            with closing(self._open_runner()) as runner:
+                self._known[key] = LiveDomain(LocalPool(runner)).collect(requests)
         return self._known[key]
 
 
@@ -90,13 +95,18 @@ class Bench:
 
     def __init__(self, make_source: MakeEnv, policy: object, episodes: int, cache: Path) -> None:
         self.make_source, self.episodes, self.cache = make_source, episodes, cache
-        runner = Runner(make_source, Role.SOURCE)
-        self.policy = load_policy(policy, runner.observations, runner.actions)
-        runner.policies = [self.policy]
-        self.source = RememberingSource(LocalPool(runner))
+        with closing(Runner(make_source, Role.SOURCE)) as runner:
+            self.policy = load_policy(policy, runner.observations, runner.actions)
         with closing(make_source()) as env:
             self.horizon = env.spec.max_episode_steps
         self._returns: dict[tuple[str, int], float] = {}
+        self._waves: dict[bytes, list[Episode]] = {}
+
+    @property
+    def source(self) -> RememberingSource:
+        """A new one each time."""
+        opener = partial(Runner, self.make_source, Role.SOURCE, [self.policy])
+        return RememberingSource(opener, self._waves)
 
     @classmethod
     def of(cls, task: Task, policies: Path, cache: Path) -> "Bench":
@@ -158,8 +168,8 @@ class Bench:
 
     @cached_property
     def _random_return(self) -> float:
-        rng, horizon = np.random.default_rng(0), self.horizon
-        scripts = [Script(self.source.actions.sample(rng, horizon)) for _ in range(20)]
+        rng, horizon, actions = np.random.default_rng(0), self.horizon, self.source.actions
+        scripts = [Script(actions.sample(rng, horizon)) for _ in range(20)]
         requests = [EpisodeRequest(script, horizon, seed) for seed, script in enumerate(scripts)]
         return mean_return(self._scored(self.make_source, requests))
 
