@@ -28,6 +28,8 @@ MOST = 300
 ANCHORS_A_DRAW = 3
 """So many count as one, since a replay's error lasts."""
 SAMPLE_STEPS = 400
+OUTLIER = 5.0
+"""In scales of the noise: the error at which a step counts half in a stretch."""
 GAIN_DEVIATION = 0.02
 STILL = 0.02
 """The share of a state's own variation under which its exact changes count for no volume."""
@@ -132,7 +134,7 @@ class Objective:
     ) -> Tensor:
         """Of any map's states. One that bends gives the mean log determinant of its Jacobian."""
         before, actions, after, firsts = mapped
-        errors = self.errors(before, actions, after)
+        errors = self.errors(before, actions, after, noises)
         noises = noises or [Noise.of(*each) for each in errors]
         if volume is None:
             changes = (after - before)[self.is_plain].double()
@@ -144,10 +146,21 @@ class Objective:
             loss = loss + span.worth * (noise.loss(*each) - volume)
         return loss
 
-    def errors(self, before: Tensor, actions: Tensor, after: Tensor) -> list[tuple[Tensor, Tensor]]:
-        """For each span, the errors and the variance of the source's own."""
+    def errors(
+        self, before: Tensor, actions: Tensor, after: Tensor, noises: Sequence[Noise] = ()
+    ) -> list[tuple[Tensor, Tensor]]:
+        """For each span, the errors and the variance of the source's own.
+
+        A stretch leaves out the outliers among its steps. The model predicts the likeliest step,
+        so slips and impacts err to one side, and their sum would pass for a wrong scale.
+        """
         error, scale = self.model(before, actions, after)
-        return [(span.sums(error), span.sums(scale.square())) for span in self.spans]
+        errors = [(error, variance := scale.square())]
+        for span in self.spans[1:]:
+            extra = noises[0].extra if noises else extra_variance(error.detach(), variance.detach())
+            usual = error / (1 + (error.square() / (variance + extra) / OUTLIER**2) ** 4)
+            errors.append((span.sums(usual), span.sums(variance)))
+        return errors
 
     def first_whitening(self, noise: Noise) -> Tensor:
         """(smooth, smooth) for the scatter of the source's resets, and the extra noise."""
