@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tail_dist.faults.clues import Clues
-from tail_dist.faults.fault import Fault, Repair, Stage, as_tuple
+from tail_dist.faults.fault import OfChannels, Repair, Stage, as_tuple
 from tail_dist.faults.hypothesis import Hypothesis
 from tail_dist.maps import ChannelMap
 from tail_dist.maps.explain import Change
@@ -14,8 +14,7 @@ from tail_dist.maps.explain.wording import are, sentence
 
 
 @dataclass(frozen=True)
-class DeadSensors(Fault):
-    channels: tuple[int, ...]
+class DeadSensors(OfChannels):
     values: tuple[float, ...]
 
     stage = Stage.FILTER
@@ -32,15 +31,8 @@ class DeadSensors(Fault):
     def show(self, observations: np.ndarray) -> np.ndarray:
         return self._held(self.values)(observations)
 
-    def read(self, observations: np.ndarray) -> np.ndarray:
-        return self.repair().observations[0](observations)
-
     def repair(self) -> Repair:
         return Repair([self._held(self.structure.mean[self.witnesses])])
-
-    @property
-    def witnesses(self) -> np.ndarray:
-        return np.array(self.channels)
 
     def describe(self, clues: Clues) -> Iterator[Change]:
         dead = self.structure.stacked(self.channels)
@@ -52,9 +44,7 @@ class DeadSensors(Fault):
 
 
 @dataclass(frozen=True)
-class MissingTerm(Fault):
-    channels: tuple[int, ...]
-
+class MissingTerm(OfChannels):
     stage = Stage.LAYOUT
     resizes = needs_estimator = True
 
@@ -68,19 +58,12 @@ class MissingTerm(Fault):
     def show(self, observations: np.ndarray) -> np.ndarray:
         return np.delete(observations, self.channels, axis=-1)
 
-    def read(self, observations: np.ndarray) -> np.ndarray:
-        return self.repair().observations[0](observations)
-
     def repair(self) -> Repair:
         is_kept = ~np.isin(np.arange(self.structure.size), self.channels)
         index = (np.cumsum(is_kept) - 1).clip(0)
         return Repair(
             [ChannelMap(index, 1.0 * is_kept, ~is_kept * self.structure.mean, int(is_kept.sum()))]
         )
-
-    @property
-    def witnesses(self) -> np.ndarray:
-        return np.array(self.channels)
 
     def describe(self, clues: Clues) -> Iterator[Change]:
         text = f"{self.structure.label(self.channels)} {are(self.channels)} missing from the target"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tail_dist.faults.clues import Clues
-from tail_dist.faults.fault import ANY_FAULT, Fault, Stage, worth
+from tail_dist.faults.fault import Fault, Stage, worth
 from tail_dist.faults.hypothesis import Hypothesis
 from tail_dist.faults.structure import Joints
 from tail_dist.maps.explain import Change
@@ -18,11 +18,12 @@ ROUNDING = 1e-3
 
 @dataclass(frozen=True)
 class DifferencedSpeeds(Fault):
-    """speed(t) = rate × (position(t) − position(t−1)), and 0 at the start."""
+    """speed(t) = rate × (position(t) − position(t−1)), and 0 at the start.
+
+    A replay is too coarse to show half a step, so the evidence is from the log's own columns.
+    """
 
     rate: float = field(compare=False)
-    evidence: float = field(default=0.0, compare=False)
-    """In nats. A replay is too coarse to show half a step, but the log's own columns do."""
 
     stage = Stage.ESTIMATOR
     is_local = needs_estimator = True
@@ -38,7 +39,8 @@ class DifferencedSpeeds(Fault):
         ratio = (usual + ROUNDING) / (speed_residual(joints, before, after) + ROUNDING)
         evidence = worth(len(after)) * np.log(ratio) / 2
         if evidence > 0:
-            yield clues.hypothesis + cls(clues.structure, _rate(joints, before, after), evidence)
+            rate = _rate(joints, before, after)
+            yield clues.hypothesis + cls(clues.structure, rate, evidence=evidence)
 
     def show(self, observations: np.ndarray) -> np.ndarray:
         shown, copies, joints = observations.copy(), self.structure.copies, self.structure.joints
@@ -50,10 +52,6 @@ class DifferencedSpeeds(Fault):
     @property
     def witnesses(self) -> np.ndarray:
         return self.structure.joints.speeds
-
-    @property
-    def price(self) -> float:
-        return ANY_FAULT - self.evidence
 
     def describe(self, clues: Clues) -> Iterator[Change]:
         text = (

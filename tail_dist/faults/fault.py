@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 import numpy as np
 
 from tail_dist.faults.structure import Structure
-from tail_dist.maps import ActionMap, AffineMap, ChannelMap, Operation, inverse
+from tail_dist.maps import ActionMap, AffineMap, Chain, ChannelMap, Operation, inverse
 from tail_dist.maps.explain import Change
 from tail_dist.rollout.requests import Script
 
@@ -61,6 +61,8 @@ class Fault:
     """Equal fields make equal faults, so they are numbers, text and tuples."""
 
     structure: Structure = field(compare=False, repr=False)
+    evidence: float = field(default=0.0, compare=False, kw_only=True)
+    """In nats: what the log tells of it with no replay."""
 
     stage: ClassVar[Stage]
     is_local: ClassVar[bool] = False
@@ -70,6 +72,8 @@ class Fault:
     is_repairable: ClassVar[bool] = True
     keeps_time: ClassVar[bool] = True
     """Whether a step of the target is a step of the source."""
+    never_forgets: ClassVar[bool] = False
+    """Whether what the motors get depends on every action since the reset."""
     resizes: ClassVar[bool] = False
     """Whether it can account for a target with another number of channels."""
     is_catch_all: ClassVar[bool] = False
@@ -132,9 +136,9 @@ class Fault:
     def price(self) -> float:
         """The negative log of its prior odds. Infinite for what the reality gap could do.
 
-        What the log tells with no replay is taken off, so it may be negative.
+        The `evidence` is taken off, so it may be negative.
         """
-        return ANY_FAULT
+        return ANY_FAULT - self.evidence
 
     @property
     def site(self) -> Hashable:
@@ -209,6 +213,20 @@ class Linear(Fault):
         return self._motors is not None
 
 
+@dataclass(frozen=True)
+class OfChannels(Fault):
+    """A fault in the readings of some channels."""
+
+    channels: tuple[int, ...]
+
+    @property
+    def witnesses(self) -> np.ndarray:
+        return np.array(self.channels)
+
+    def read(self, observations: np.ndarray) -> np.ndarray:
+        return Chain(self.repair().observations)(observations)
+
+
 def earlier(values: np.ndarray, steps: int, fill: np.ndarray | float) -> np.ndarray:
     """Each row replaced by the one `steps` before it, with `fill` before the first."""
     late = np.empty_like(values)
@@ -216,9 +234,9 @@ def earlier(values: np.ndarray, steps: int, fill: np.ndarray | float) -> np.ndar
     return late
 
 
-def worth(steps: int) -> float:
+def worth(steps: float, most: float = WORTH) -> float:
     """How many independent steps so many count as."""
-    return WORTH * steps / (WORTH + steps)
+    return most * steps / (most + steps)
 
 
 def as_tuple(values: np.ndarray) -> tuple:

@@ -1,13 +1,13 @@
 """Readings that arrive some steps late."""
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 
 from tail_dist.faults.clues import Clues
-from tail_dist.faults.fault import ANY_FAULT, NUMBER, Fault, Stage, earlier
+from tail_dist.faults.fault import ANY_FAULT, NUMBER, OfChannels, Stage, earlier
 from tail_dist.faults.hypothesis import Hypothesis
 from tail_dist.faults.structure import Structure
 from tail_dist.maps.explain import Change
@@ -17,14 +17,14 @@ EVERYTHING = "all"
 
 
 @dataclass(frozen=True)
-class LateSensors(Fault):
-    """Until the first reading is due, it stands in itself, or else zeros do."""
+class LateSensors(OfChannels):
+    """Until the first reading is due, it stands in itself, or else zeros do.
 
-    channels: tuple[int, ...]
+    Its evidence is that the first readings repeat exactly, which tells it from late actions.
+    """
+
     steps: int
     starts_blank: bool = False
-    evidence: float = field(default=0.0, compare=False)
-    """In nats: that the first readings repeat exactly, which tells this from late actions."""
 
     stage = Stage.FILTER
     is_local = needs_estimator = True
@@ -46,7 +46,8 @@ class LateSensors(Fault):
                 sets = [groups[EVERYTHING]]
             for channels in (each for each in sets if each):
                 apart = [f for f in known.of_kind(cls) if set(f.channels).isdisjoint(channels)]
-                fault = cls(structure, channels, steps, *starts.testimony(channels, steps))
+                is_blank, evidence = starts.testimony(channels, steps)
+                fault = cls(structure, channels, steps, is_blank, evidence=evidence)
                 yield punctual.plus([*apart, fault])
 
     def show(self, observations: np.ndarray) -> np.ndarray:
@@ -57,10 +58,6 @@ class LateSensors(Fault):
     @property
     def site(self) -> Hashable:
         return self.channels
-
-    @property
-    def witnesses(self) -> np.ndarray:
-        return np.array(self.channels)
 
     @property
     def price(self) -> float:

@@ -1,13 +1,13 @@
 """Gravity that is computed from a quaternion whose scalar is at the other end."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
 from tail_dist.faults.clues import Clues
-from tail_dist.faults.fault import ANY_FAULT, Fault, Repair, Stage, worth
+from tail_dist.faults.fault import Fault, Repair, Stage, worth
 from tail_dist.faults.hypothesis import Hypothesis
 from tail_dist.faults.imu_mounting import ImuMounting
 from tail_dist.faults.orientation import down_of, orientation
@@ -19,10 +19,10 @@ STEPS = 8
 
 @dataclass(frozen=True)
 class MisreadQuaternion(Fault):
+    """Its evidence is whether gravity follows the heading, over whole episodes."""
+
     given: str
     read_as: str
-    evidence: float = field(default=0.0, compare=False)
-    """In nats, from whole episodes: whether gravity follows the heading."""
 
     stage = Stage.ESTIMATOR
     is_local = needs_estimator = True
@@ -52,10 +52,6 @@ class MisreadQuaternion(Fault):
     @property
     def witnesses(self) -> np.ndarray:
         return self.structure.vectors["gravity"]
-
-    @property
-    def price(self) -> float:
-        return ANY_FAULT - self.evidence
 
     def describe(self, clues: Clues) -> Iterator[Change]:
         text = (

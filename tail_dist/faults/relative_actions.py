@@ -58,7 +58,7 @@ class RelativeTargets(Fault):
 @dataclass(frozen=True)
 class AccumulatingActions(Fault):
     stage = Stage.BUS
-    is_local = True
+    is_local = never_forgets = True
 
     @classmethod
     def candidates(cls, clues: Clues) -> Iterator[Hypothesis]:

@@ -1,13 +1,13 @@
 """A gyro or a velocity in the world's frame."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 
 from tail_dist.faults.clues import Clues
-from tail_dist.faults.fault import ANY_FAULT, Fault, Repair, Stage, earlier, worth
+from tail_dist.faults.fault import Fault, Repair, Stage, earlier, worth
 from tail_dist.faults.hypothesis import Hypothesis
 from tail_dist.faults.imu_mounting import ImuMounting
 from tail_dist.faults.orientation import orientation
@@ -20,9 +20,9 @@ SMOOTHED_STEPS, STEEPEST = 8, 1.5
 
 @dataclass(frozen=True)
 class WorldFrame(Fault):
+    """Its evidence is from whole episodes. In a replay's few steps, the body hardly turns."""
+
     vector: str
-    evidence: float = field(default=0.0, compare=False)
-    """In nats, from whole episodes. Within a replay's few steps, the body has hardly turned."""
 
     stage = Stage.ESTIMATOR
     is_local = needs_estimator = True
@@ -34,7 +34,8 @@ class WorldFrame(Fault):
         for others in dict.fromkeys([clues.hypothesis - ImuMounting, clues.hypothesis]):
             for vector in structure.odometry:
                 episodes = [others.read(each) for each in clues.whole]
-                yield others + cls(structure, vector, _evidence(structure, vector, episodes))
+                evidence = _evidence(structure, vector, episodes)
+                yield others + cls(structure, vector, evidence=evidence)
 
     def show(self, observations: np.ndarray) -> np.ndarray:
         shown, vectors = observations.copy(), observations[..., self.witnesses]
@@ -54,10 +55,6 @@ class WorldFrame(Fault):
     @property
     def witnesses(self) -> np.ndarray:
         return self.structure.vectors[self.vector]
-
-    @property
-    def price(self) -> float:
-        return ANY_FAULT - self.evidence
 
     def describe(self, clues: Clues) -> Iterator[Change]:
         text = (

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tail_dist.faults.clues import Clues
-from tail_dist.faults.fault import Fault, Repair, Stage, as_tuple
+from tail_dist.faults.fault import OfChannels, Repair, Stage, as_tuple
 from tail_dist.faults.hypothesis import Hypothesis
 from tail_dist.maps import Wrap
 from tail_dist.maps.explain import Change
@@ -16,9 +16,7 @@ TURN = 2 * np.pi
 
 
 @dataclass(frozen=True)
-class WrappedAngle(Fault):
-    channels: tuple[int, ...]
-
+class WrappedAngle(OfChannels):
     stage = Stage.FILTER
     is_local = True
 
@@ -37,15 +35,8 @@ class WrappedAngle(Fault):
     def show(self, observations: np.ndarray) -> np.ndarray:
         return self._wrap(0 * self.structure.mean)(observations)
 
-    def read(self, observations: np.ndarray) -> np.ndarray:
-        return self.repair().observations[0](observations)
-
     def repair(self) -> Repair:
         return Repair([self._wrap(self.structure.mean - np.pi)])
-
-    @property
-    def witnesses(self) -> np.ndarray:
-        return np.array(self.channels)
 
     def describe(self, clues: Clues) -> Iterator[Change]:
         at = self.structure.stacked(self.channels)

@@ -136,9 +136,7 @@ class Camera:
     def moved(self, matrix: np.ndarray, shift: Any = (0, 0)) -> "Camera":
         """The camera whose point p shows what this one's `matrix @ p + shift` does."""
         old = self.view
-        view = View(
-            old.matrix @ matrix, old.matrix @ shift + old.shift, old.source_size, old.covered
-        )
+        view = replace(old, matrix=old.matrix @ matrix, shift=old.matrix @ shift + old.shift)
         return Camera(view, self.colouring)
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:

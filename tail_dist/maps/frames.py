@@ -118,23 +118,19 @@ class FrameMap:
         )
 
     @cached_property
-    def unmix(self) -> np.ndarray:
-        """(target colours, source colours)"""
-        return np.linalg.pinv(self.camera.colouring.mix, FAINTEST).T.astype(np.float32)
-
-    @cached_property
     def plan(self) -> dict[str, Any]:
         """The constants of `restore`. The exports are made from them too."""
         source, target = self.source, self.target
         view, colouring = self.camera.view, self.camera.colouring
+        unmix = np.linalg.pinv(colouring.mix, FAINTEST).T.astype(np.float32)
         shown_background = self.background @ colouring.mix.T + colouring.lift
         numbers = {
             "gain": 1 / (target.white - target.black),
             "offset": -target.black / (target.white - target.black),
             "exponent": 1 / colouring.gamma,
             "weights": view.backward.weight[..., None],
-            "unmix": self.unmix,
-            "base": -(view.seen[:, None] * shown_background) @ self.unmix,
+            "unmix": unmix,
+            "base": -(view.seen[:, None] * shown_background) @ unmix,
             "background": self.background,
             "span": source.white - source.black,
             "black": source.black,

@@ -84,6 +84,10 @@ def _live(trials: Trials) -> Outcome:
             finalists = [each for each in finalists if each.is_good]
         finalists += [each for each in learned if each.review.is_tight or not is_settled]
 
+    if not tried:  # A target of another width has no identity to fall back on.
+        assert faults is not None
+        finalists = [faults.untried(judge)]
+
     nothing = [each for each in tried if each.undo.is_identity][-1:]
     best, *others = [*nothing, *(each for each in finalists if not each.undo.is_identity)]
     for other in others:

@@ -192,8 +192,7 @@ def _unproven(judge: Judge, undo: UndoMap, is_tight: bool, log: Sequence[Episode
 
 
 def _chosen_probes(trials: Trials, diagnosis: Diagnosis) -> list[np.ndarray]:
-    length, amplitude = trials.settings.length, trials.settings.amplitude
-    return choose_probes(trials.source, diagnosis, length, amplitude, trials.rng)[: 2 * PROBES]
+    return choose_probes(trials, diagnosis, trials.settings.length)[: 2 * PROBES]
 
 
 def _random_probes(trials: Trials) -> list[np.ndarray]:

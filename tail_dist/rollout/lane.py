@@ -65,8 +65,6 @@ class Lane:
             is_out = ((channels < drive.envelope[0]) | (channels > drive.envelope[1])).any()
             self._steps_out = self._steps_out + 1 if is_out else 0
             self.truncated |= self._steps_out >= STEPS_OUT and len(self.actions) >= FIRST_STEPS
-        if drive.sensor_noise is not None:
-            channels = channels + drive.sensor_noise * self.rng.standard_normal(len(channels))
         return np.asarray(channels, dtype=np.float64)
 
     def sent(self, action: np.ndarray) -> np.ndarray:

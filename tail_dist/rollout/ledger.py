@@ -207,7 +207,7 @@ class StoredLedger(Ledger):
         """Two policies can agree on the signature's inputs, and differ where the episode went."""
         if not isinstance(drive, Drive) or not episode.steps:
             return True
-        if not drive.deterministic or drive.action_noise or drive.sensor_noise is not None:
+        if not drive.deterministic or drive.action_noise:
             return True
         policy = self._policies[drive.policy] if isinstance(drive.policy, int) else drive.policy
         spec, state, agreed = self._spaces[1], None, 0
@@ -261,8 +261,6 @@ class StoredLedger(Ledger):
         ]
         if drive.undo is not None:
             parts.append(_sample(self._map_signature(drive.undo)))
-        if drive.sensor_noise is not None:
-            parts.append(_sample(drive.sensor_noise))
         return np.concatenate(parts)
 
     def _map_signature(self, undo: UndoMap) -> np.ndarray:

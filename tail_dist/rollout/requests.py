@@ -33,8 +33,6 @@ class Drive:
     deterministic: bool = True
     action_noise: float = 0.0
     """Box: the deviation, as a share of the half range. Discrete: the chance of a random action."""
-    sensor_noise: np.ndarray | None = None
-    """(channels,) deviations of noise added to what the policy sees, and not recorded."""
     limits: ActionSpec | None = None
     """The range that the policy's actions are kept in, and noise is sized by. Else the space's."""
     envelope: np.ndarray | None = None

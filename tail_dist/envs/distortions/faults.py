@@ -27,7 +27,7 @@ class PutFault(DistortActions):
         kinds = {kind.__name__: kind for kind in FAULTS if kind.keeps_time and not kind.resizes}
         if name not in kinds:
             raise InputError(f"name must be one of {', '.join(kinds)}, not {name!r}.")
-        fields = {
+        fields: dict[str, Any] = {
             key: tuple(own) if isinstance(own, list) else own for key, own in (values or {}).items()
         }
         try:

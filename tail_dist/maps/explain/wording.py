@@ -96,8 +96,8 @@ def ranges(numbers: Iterable[int]) -> str:
     return listed([f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs(numbers)])
 
 
-def listed(items: Sequence[str], last: str = "and") -> str:
-    return f"{', '.join(items[:-1])} {last} {items[-1]}" if items[1:] else items[0]
+def listed(items: Sequence[str]) -> str:
+    return f"{', '.join(items[:-1])} and {items[-1]}" if items[1:] else items[0]
 
 
 def are(subjects: Sequence[Any]) -> str:

@@ -18,7 +18,13 @@ from tail_dist.methods.frames.repair import Repair, missing_colour, rehearsed, r
 from tail_dist.methods.frames.search import Diagnosis, diagnose
 from tail_dist.methods.frames.source import FrameSource
 from tail_dist.methods.trials import Proposal, Trials
-from tail_dist.methods.verify.assessment import PREDICTION, UNEXPLAINED, Assessment, Review
+from tail_dist.methods.verify.assessment import (
+    OUTDATED,
+    PREDICTION,
+    UNEXPLAINED,
+    Assessment,
+    Review,
+)
 from tail_dist.methods.verify.verdict import Judge
 
 PROBE_STEPS = 500
@@ -26,7 +32,6 @@ EXPLAINED, TIGHT = 0.3, 0.1
 """Prediction errors."""
 MOST_MAPS = 3
 CHANGED = "actions changed"
-OUTDATED = "The last episodes point to another map. Give it more target steps."
 OTHER_MAP = "The frames show a change that this map does not undo."
 
 

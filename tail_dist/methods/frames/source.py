@@ -22,7 +22,6 @@ STEPS, LEAST_STEPS, MOST_VALUES = 8000, 1500, 2**26
 
 
 class FrameSource(Source):
-    is_repeatable = False
     wave = 8
 
     def __init__(self, problem: Problem, settings: SourceSettings) -> None:

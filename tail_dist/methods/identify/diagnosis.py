@@ -96,9 +96,9 @@ class Diagnosis:
         rises = [np.inf if f.resizes else self.objective([hypothesis - f])[0] for f in faults]
         return [faults[at] for at in np.argsort(rises)[::-1]]
 
-    def rival_lines(self, most: int = 3) -> list[str]:
+    def rival_lines(self) -> list[str]:
         lines = []
-        for rival in self.rivals[:most]:
+        for rival in self.rivals[:3]:
             own = [
                 fault for fault in rival.named if not self.hypothesis.includes(Hypothesis((fault,)))
             ]

@@ -9,12 +9,13 @@ from tail_dist.faults import Hypothesis, Stage
 from tail_dist.faults.fault import UNFAMILIAR
 from tail_dist.methods.identify.diagnosis import Diagnosis
 from tail_dist.methods.identify.probes import choose_probes
-from tail_dist.methods.identify.repair import repair_of
+from tail_dist.methods.identify.repair import inverse_of, repair_of
 from tail_dist.methods.identify.review import review_of
 from tail_dist.methods.identify.search import diagnose
 from tail_dist.methods.source.knowledge import Source
 from tail_dist.methods.trials import Proposal, Trials
 from tail_dist.methods.verify.assessment import Assessment, Review
+from tail_dist.methods.verify.verdict import Judge
 
 PROBES = 2
 """How many are sent at a time."""
@@ -47,6 +48,12 @@ class FaultFinder:
     def review_of(self, tried: Hypothesis) -> Review:
         assert self.diagnosis is not None
         return review_of(self.source, self.diagnosis, tried, self._own_run[-1:])
+
+    def untried(self, judge: Judge) -> Assessment:
+        """The best hypothesis's map, where none was credible enough for a trial."""
+        assert self.diagnosis is not None
+        found = self.diagnosis.hypothesis
+        return judge.untried(inverse_of(self.source, found), self.review_of(found), None)
 
     def propose(self, trials: Trials, last: Assessment | None) -> Proposal | None:
         has_failed = last is None or not last.is_good
@@ -118,8 +125,4 @@ class FaultFinder:
         self._probings += 1
         length = min(trials.settings.length, self.source.problem.horizon)
         steps = max(2, min(PROBES * length, trials.budget * 2 // 3, trials.left))
-        if self.diagnosis is None:
-            return steps, []
-        return steps, choose_probes(
-            self.source, self.diagnosis, length, trials.settings.amplitude, trials.rng
-        )
+        return steps, choose_probes(trials, self.diagnosis, length) if self.diagnosis else []

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tail_dist.methods.identify.diagnosis import Diagnosis
-from tail_dist.methods.source.knowledge import Source
+from tail_dist.methods.trials import Trials
 from tail_dist.rollout.requests import EpisodeRequest, Script
 
 CHOICES, MOST_RIVALS = 12, 4
@@ -11,11 +11,10 @@ SAFETY_STEPS = 3
 """A probe ends this many steps before the first fall that any hypothesis foresees."""
 
 
-def choose_probes(
-    source: Source, diagnosis: Diagnosis, length: int, amplitude: float, rng: np.random.Generator
-) -> list[np.ndarray]:
+def choose_probes(trials: Trials, diagnosis: Diagnosis, length: int) -> list[np.ndarray]:
     """The best first. With no rival, a probe is as good as it moves the least moved channels."""
-    scripts = [source.probe(length, rng, amplitude) for _ in range(CHOICES)]
+    source, amplitude = trials.source, trials.settings.amplitude
+    scripts = [source.probe(length, trials.rng, amplitude) for _ in range(CHOICES)]
     remaining = [diagnosis.hypothesis, *diagnosis.rivals[:MOST_RIVALS]]
     remaining = [each for each in remaining if all(fault.keeps_time for fault in each)]
     if not (source.is_live and remaining):

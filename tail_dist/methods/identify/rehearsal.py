@@ -47,7 +47,7 @@ class Faulty:
     hypothesis: Hypothesis
     undo: UndoMap
     memory: int
-    """The steps that the faults look back over."""
+    """The steps that the faults look back over, unless one never forgets."""
     sensor_noise: np.ndarray | float = 0.0
     kicks: np.ndarray | float = 0.0
     """The deviation of the noise that a few actions get."""
@@ -75,7 +75,8 @@ class Faulty:
         record.chosen.append(chosen)
         record.sent.append(record.running.action(chosen))
         acting = self.hypothesis.plus(self.gaps[len(record.sent) - 1 : len(record.sent)])
-        felt = acting.drive(Script(np.array(record.sent[-self.memory :])))
+        since = 0 if any(fault.never_forgets for fault in acting) else -self.memory
+        felt = acting.drive(Script(np.array(record.sent[since:])))
         if felt.feedback is None:
             return spec.clip(felt.actions[-1]), record
         return spec.clip(felt.actions[-1] + observations @ felt.feedback.T), record

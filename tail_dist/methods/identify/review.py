@@ -14,7 +14,7 @@ from tail_dist.methods.identify.rehearsal import controls, failure_distance
 from tail_dist.methods.identify.repair import inverse_of, is_cut_short
 from tail_dist.methods.problem import Replay
 from tail_dist.methods.source.knowledge import Source
-from tail_dist.methods.verify.assessment import PREDICTION, UNEXPLAINED, Review
+from tail_dist.methods.verify.assessment import OUTDATED, PREDICTION, UNEXPLAINED, Review
 
 FAILURE = "distance to the simulated failure"
 STAND_IN = "An estimator stands in for what is lost, but the driver is the place to fix it."
@@ -46,7 +46,7 @@ def review_of(
     if errors["after"] > objective.tolerance * (1 if tried.repaired else 2):
         objections.append(UNEXPLAINED)
     elif tried.repaired and not found.includes(tried) and diagnosis.is_credible:
-        doubts.append("The last episodes point to another map. Give it more target steps.")
+        doubts.append(OUTDATED)
 
     changes = []
     # So is what an estimator may fail to mend.
@@ -88,14 +88,8 @@ def _replay(
     if source.nothing is None:
         return None
     objective = diagnosis.objective
-    at = next(
-        (
-            i
-            for i, each in enumerate(objective.episodes)
-            if own_run and np.array_equal(each.observations[0], own_run[0].observations[0])
-        ),
-        0,
-    )
+    first = own_run[0].observations[0] if own_run else np.nan
+    at = int(np.argmax([(each.observations[0] == first).all() for each in objective.episodes]))
     rows = np.s_[: objective.episodes[at].steps + 1, at]
     before, after = (objective.expected(each)[rows] for each in (Hypothesis(), told))
     return Replay(objective.logged[rows], before, after)

@@ -16,6 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tail_dist.faults.fault import worth
 from tail_dist.methods.learned.anchors import Anchors
 from tail_dist.methods.learned.candidate import Candidate
 from tail_dist.methods.learned.noise import Noise, extra_variance, inverse_root
@@ -61,16 +62,16 @@ class Objective:
         """Sensor noise cancels in the sum of successive errors, and a wrong offset adds up. So
         `stretches` hold a map's numbers far better. Single steps are enough to search by."""
         self.model, self.steps, self.smooth = model, steps, model.smooth.numpy()
-        self.spans = [Span(lambda values: values, _worth(len(steps)))]
+        self.spans = [Span(lambda values: values, worth(len(steps), MOST))]
         self.spans += [_summing(steps.stretch)] if stretches else []
-        self.first_weight = _worth(len(steps.firsts)) / len(steps.firsts)
+        self.first_weight = worth(len(steps.firsts), MOST) / len(steps.firsts)
         self.standard, self.white = standardising(steps.observations), whitening(steps.observations)
         self.seen = [
             torch.tensor(self.standard(each)) for each in (steps.before, steps.after, steps.firsts)
         ]
         self.anchors = anchors
         self.anchored = torch.tensor(self.standard(anchors.shown if anchors else steps.firsts[:0]))
-        self.anchor_worth = _worth(len(self.anchored) / ANCHORS_A_DRAW)
+        self.anchor_worth = worth(len(self.anchored) / ANCHORS_A_DRAW, MOST)
         changes = self.seen[1] - self.seen[0]
         self.is_plain = _without_jumps(changes) if len(model.rare) else slice(None)
 
@@ -194,17 +195,13 @@ def _log_spread(values: Tensor) -> Tensor:
     return (values.var(dim=0, correction=0) + 0.1).log() / 2
 
 
-def _worth(count: float) -> float:
-    return MOST * count / (MOST + count)
-
-
 def _summing(labels: np.ndarray) -> Span:
     names, index = map(torch.tensor, np.unique(labels, return_inverse=True))
 
     def sums(values: Tensor) -> Tensor:
         return values.new_zeros(len(names), *values.shape[1:]).index_add(0, index, values)
 
-    return Span(sums, _worth(len(names)))
+    return Span(sums, worth(len(names), MOST))
 
 
 def _without_jumps(changes: Tensor) -> np.ndarray:

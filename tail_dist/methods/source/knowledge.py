@@ -12,7 +12,6 @@ from tail_dist.faults import Structure
 from tail_dist.maps import AffineMap, ChannelMap, Transform, UndoMap
 from tail_dist.methods.problem import Problem
 from tail_dist.methods.settings import SourceSettings
-from tail_dist.methods.source.probes import random_actions
 from tail_dist.methods.source.simulators import LinearModel, Replayer, Simulator
 from tail_dist.methods.source.structure import find_structure
 from tail_dist.methods.source.transitions import Transitions
@@ -244,3 +243,11 @@ class Source:
         while sum(episode.steps for episode in episodes) < steps:
             episodes += self.domain.collect([request() for _ in range(self.wave)])
         return episodes
+
+
+def random_actions(
+    spec: ActionSpec, steps: int, rng: np.random.Generator, amplitude: float = 1.0
+) -> np.ndarray:
+    """Uniform actions, each held for one to three steps so that slow channels move too."""
+    actions = np.repeat(spec.sample(rng, steps), rng.integers(1, 4, steps), axis=0)[:steps]
+    return actions if spec.is_discrete else spec.centre + amplitude * (actions - spec.centre)

@@ -92,11 +92,8 @@ def _is_used(actions: np.ndarray) -> np.ndarray:
 
 def _lifted(deviations: np.ndarray) -> np.ndarray:
     """One member of a term may hardly move, and must not make its least wobble look huge."""
-    return (
-        np.maximum(deviations, np.sqrt(np.mean(deviations**2)) / 3 + 1e-9)
-        if len(deviations)
-        else deviations
-    )
+    typical = np.sqrt(np.sum(deviations**2) / max(len(deviations), 1))
+    return np.maximum(deviations, typical / 3 + 1e-9)
 
 
 def _correlations(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ from tail_dist.maps.findings import Findings
 from tail_dist.methods.problem import Replay, Verdict
 
 DISTANCE, LENGTH, PREDICTION = "transport distance", "episode length", "prediction error"
+OUTDATED = "The last episodes point to another map. Give it more target steps."
 UNEXPLAINED = (
     "The source's dynamics do not explain the mapped steps. The target's physics, timing or "
     "actions may differ, or its sensors be too noisy: compare those next."

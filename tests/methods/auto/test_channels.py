@@ -121,3 +121,21 @@ def test_too_many_channels_are_refused_before_any_step():
     domain = LiveDomain(LocalPool(Runner(Wide, Role.SOURCE)))
     with pytest.raises(InputError, match="up to 2,000 channels, not 2,001"):
         run_method(Problem([None], domain, domain, 10), MethodSettings())
+
+
+def test_a_large_mix_of_another_width_fails_with_a_verdict():
+    """Too many channels for a learned map, no fault that explains it, and no identity."""
+    rng = np.random.default_rng(0)
+    spread, mix = rng.normal(size=(4, 126)), rng.normal(size=(130, 131))
+
+    def seen_as(change, width):
+        space = gym.spaces.Box(-np.inf, np.inf, (width,), np.float64)
+        return lambda: gym.wrappers.TransformObservation(Arm(), change, space)
+
+    def many(own):
+        return np.append(own, np.sin(own @ spread))
+
+    source, target = seen_as(many, 130), seen_as(lambda own: many(own) @ mix, 131)
+    result = adapt(reach, source, target, target_steps=300)
+    assert result.verdict == "failed"
+    assert result.undo(np.zeros(131)).shape == (130,)

@@ -1,5 +1,8 @@
 """The fit's gradient against finite differences, and its standard errors against repeats."""
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -22,6 +25,8 @@ from tail_dist.rollout.domains import LiveDomain
 from tail_dist.rollout.pools import LocalPool
 from tail_dist.rollout.runner import Role, Runner
 from tests.methods.auto.arm import QUICK, Arm, distorted, reach
+from tests.methods.auto.test_grid import along_the_edge, grid
+from tests.methods.faults.conftest import studied
 
 WIRING, DENSE = np.eye(4, dtype=bool), np.ones((4, 4), dtype=bool)
 
@@ -105,6 +110,18 @@ def test_stretches_hold_the_speeds_better_behind_noise(source):
 
     single, summed = (np.mean([error(seed, each) for seed in range(6)]) for each in (False, True))
     assert summed < 0.7 * single
+
+
+def test_slips_behind_noise_do_not_pass_for_another_scale():
+    slippery = partial(grid, slip=0.1)
+    source, rng = studied(slippery, along_the_edge, 50), np.random.default_rng(0)
+    noisy = [
+        replace(each, observations=rng.normal(each.observations, 0.1)) for each in source.reference
+    ]
+    objective = Objective(source.dynamics, Transitions.of(noisy, source.actions), stretches=True)
+    start = Candidate(AffineMap(1.1 * np.eye(2), np.zeros(2)), np.eye(2, dtype=bool), np.eye(4))
+    found = solve(objective, start, 20).candidate.affine
+    np.testing.assert_allclose(found.weight, np.eye(2), atol=0.008)
 
 
 def test_a_stretch_is_unbroken_and_within_one_episode():
