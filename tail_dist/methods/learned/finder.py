@@ -81,7 +81,8 @@ class MapFinder:
             is_stuck = len(gaps) > 3 and min(gaps[-2:]) > max(0.2, 0.9 * min(gaps[:-2]))
             is_over = is_stuck or (len(gaps) > 2 and all(self._settled[-2:]))
         if is_over or is_settled:
-            return None if is_over else Proposal(last.undo)
+            # A good map is run again only to settle a doubt, so steps are left to try what follows.
+            return None if is_over else Proposal(last.undo, steps=steps if last.is_good else None)
         # A dense map gains from every step, so a long last trial leaves some to try its refit.
         estimate, left, budget = self._estimate, trials.unspent, trials.budget
         is_last = budget // 3 < left < self.judge.episode_steps + budget // 10 and not last.is_good

@@ -6,6 +6,7 @@ sits on such values, and the source's model tells which direction is which chann
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 from scipy.linalg import null_space
@@ -94,6 +95,26 @@ def rare_errors(objective: Objective, candidate: Candidate) -> np.ndarray:
         events = (np.diff(1 * is_on, axis=0, prepend=0) > 0).sum(axis=0).clip(1)
         errors[rare] = is_fitted * np.sqrt((1 - shared) / shared / events)
     return errors
+
+
+def alike_flags(objective: Objective, candidate: Candidate) -> Iterator[tuple[int, int]]:
+    """The pairs of fed flags that the steps have not told apart, as when two feet land together.
+
+    Each spell in which only one is raised counts by how far the model expects it of that one.
+    """
+    model, rare = objective.model, objective.model.rare.numpy()
+    is_flag = (model.levels.numpy()[rare] == 2) & candidate.affine.weight[rare].any(axis=1)
+    if len(flags := rare[is_flag]) < 2:
+        return
+    rest, jump = model.rest.numpy()[flags], (model.high + model.low - 2 * model.rest).numpy()[flags]
+    raised = ((candidate.affine(objective.steps.after)[:, flags] - rest) / jump).round()
+    expected = _expected(objective, candidate)[:, is_flag] * model.deviation.numpy()[flags] / jump
+    for a, b in combinations(range(len(flags)), 2):
+        apart = raised[:, a] - raised[:, b]
+        spells = np.cumsum(np.diff(apart, prepend=0) != 0)
+        agreement = apart * (expected[:, a] - expected[:, b]) / np.bincount(spells)[spells]
+        if agreement.sum() < LEAST_CORRELATION:
+            yield flags[a], flags[b]
 
 
 def without_leaks(objective: Objective, dense: Candidate) -> list[Candidate]:

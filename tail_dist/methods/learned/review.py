@@ -141,8 +141,12 @@ def _doubt_matters(judge: Judge, estimate: Estimate) -> bool:
         undo = UndoMap(AffineMap(weight, bias), layout, layout)
         return EpisodeRequest.draw(Drive(policy, undo), problem.horizon, rng)
 
-    rehearsals = [
-        source.domain.collect([request(policy) for _ in range(REHEARSALS)])
-        for policy in range(len(problem.policies))
-    ]
-    return bool(judge.behaviour(rehearsals, False)[1])
+    def fails() -> bool:
+        rehearsals = [
+            source.domain.collect([request(policy) for _ in range(REHEARSALS)])
+            for policy in range(len(problem.policies))
+        ]
+        return bool(judge.behaviour(rehearsals, False)[1])
+
+    # Sound episodes fail the checks now and then, and these cost no target steps.
+    return fails() and fails()

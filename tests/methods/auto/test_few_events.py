@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 import torch
 
+from benchmarks.repair.tasks import TASKS, Bench
 from tail_dist.envs.distortions import truth
 from tail_dist.maps import AffineMap, ChannelMap
 from tail_dist.methods.learned.anchors import anchors_of
 from tail_dist.methods.learned.candidate import Candidate
 from tail_dist.methods.learned.objective import Objective
-from tail_dist.methods.learned.rare import rare_errors
+from tail_dist.methods.learned.rare import alike_flags, rare_errors
 from tail_dist.methods.learned.solver import Quadratic, solve
 from tail_dist.methods.source.transitions import Transitions
 from tail_dist.methods.trials import Trials
@@ -97,6 +98,33 @@ def test_a_rare_channel_with_a_chance_partner_is_in_doubt():
         for each in (steps, replace(steps, after=shuffled))
     )
     assert 0 < right < 0.2 < wrong
+
+
+def test_flags_that_only_switch_together_are_not_told_apart():
+    source = studied(TouchingArm, reach, 60)
+    steps = Transitions.of(probes(source, 0, 1000), source.actions)
+    objective = Objective(source.dynamics, steps)
+    assert not list(alike_flags(objective, channel_map(8)))
+    for rows in ([0, 1, 2, 3, 4, 4, 6, 7], [0, 1, 2, 3, 5, 4, 6, 7]):
+        assert list(alike_flags(objective, channel_map(8, rows))) == [(4, 5)]
+
+
+def rewired(policies_dir, task, seed):
+    bench = Bench.of(TASKS[task], policies_dir, None)
+    target = distorted({"kind": "wiring", "seed": seed}, make=bench.make_source)
+    return bench.adapt(target, 2000, seed)[0], truth(target()).undo.transform.as_affine()
+
+
+def test_legs_that_first_land_together_are_tried_until_they_are_told_apart(policies_dir):
+    outcome, right = rewired(policies_dir, "LunarLander", 17)
+    assert outcome.undo.transform.index.tolist() == right.weight.nonzero()[1].tolist()
+    assert not outcome.findings.undetermined
+
+
+@pytest.mark.slow
+def test_a_policy_that_often_falls_anyway_is_not_said_to_need_a_silent_channel(policies_dir):
+    outcome, _ = rewired(policies_dir, "BipedalWalker", 1)
+    assert (outcome.verdict, outcome.findings.undetermined) == ("restored", (23,))
 
 
 def reacher_policy(batch):
