@@ -97,8 +97,8 @@ def rare_errors(objective: Objective, candidate: Candidate) -> np.ndarray:
     return errors
 
 
-def alike_flags(objective: Objective, candidate: Candidate) -> Iterator[tuple[int, int]]:
-    """The pairs of fed flags that the steps have not told apart, as when two feet land together.
+def flag_swaps(objective: Objective, candidate: Candidate) -> Iterator[AffineMap]:
+    """Exchanges of two fed flags that the steps allow, as when two feet have landed together.
 
     Each spell in which only one is raised counts by how far the model expects it of that one.
     """
@@ -114,7 +114,11 @@ def alike_flags(objective: Objective, candidate: Candidate) -> Iterator[tuple[in
         spells = np.cumsum(np.diff(apart, prepend=0) != 0)
         agreement = apart * (expected[:, a] - expected[:, b]) / np.bincount(spells)[spells]
         if agreement.sum() < LEAST_CORRELATION:
-            yield flags[a], flags[b]
+            weight, bias = np.eye(len(model.rest)), np.zeros(len(model.rest))
+            pair, ratios = flags[[a, b]], jump[[a, b]] / jump[[b, a]]
+            weight[pair] = ratios[:, None] * weight[pair[::-1]]
+            bias[pair] = rest[[a, b]] - ratios * rest[[b, a]]
+            yield AffineMap(weight, bias)
 
 
 def without_leaks(objective: Objective, dense: Candidate) -> list[Candidate]:

@@ -10,7 +10,7 @@ from tail_dist.maps import AffineMap
 from tail_dist.methods.learned.candidate import Candidate
 from tail_dist.methods.learned.moves import channel_moves
 from tail_dist.methods.learned.objective import Objective
-from tail_dist.methods.learned.rare import alike_flags, rare_errors
+from tail_dist.methods.learned.rare import flag_swaps, rare_errors
 from tail_dist.methods.learned.solver import Quadratic
 from tail_dist.methods.learned.whitening import regression, whitening
 from tail_dist.methods.source.knowledge import Source
@@ -89,11 +89,8 @@ def uncertainty(source: Source, objective: Objective, candidate: Candidate) -> U
             whole, bias = np.eye(len(weight)), np.zeros(len(weight))
             whole[np.ix_(differs, differs)], bias[differs] = change.weight, change.bias
             rivals.append(AffineMap(whole, bias))
-    for pair in map(list, alike_flags(objective, candidate)):
-        if is_touched[pair].any():
-            swap = np.eye(len(weight))
-            swap[pair] = swap[pair[::-1]]
-            rivals.append(AffineMap(swap, np.zeros(len(weight))))
+    for swap in flag_swaps(objective, candidate):
+        rivals += [swap] * bool(is_touched[swap.weight.diagonal() == 0].any())
     lasting = list(_mirrored_goals(objective, candidate))
     # A rare channel is right while it rests, so its error is in the size of its events alone.
     lost = rare_errors(objective, candidate).clip(max=1)

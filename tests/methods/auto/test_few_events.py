@@ -13,7 +13,7 @@ from tail_dist.maps import AffineMap, ChannelMap
 from tail_dist.methods.learned.anchors import anchors_of
 from tail_dist.methods.learned.candidate import Candidate
 from tail_dist.methods.learned.objective import Objective
-from tail_dist.methods.learned.rare import alike_flags, rare_errors
+from tail_dist.methods.learned.rare import flag_swaps, rare_errors
 from tail_dist.methods.learned.solver import Quadratic, solve
 from tail_dist.methods.source.transitions import Transitions
 from tail_dist.methods.trials import Trials
@@ -103,10 +103,13 @@ def test_a_rare_channel_with_a_chance_partner_is_in_doubt():
 def test_flags_that_only_switch_together_are_not_told_apart():
     source = studied(TouchingArm, reach, 60)
     steps = Transitions.of(probes(source, 0, 1000), source.actions)
-    objective = Objective(source.dynamics, steps)
-    assert not list(alike_flags(objective, channel_map(8)))
-    for rows in ([0, 1, 2, 3, 4, 4, 6, 7], [0, 1, 2, 3, 5, 4, 6, 7]):
-        assert list(alike_flags(objective, channel_map(8, rows))) == [(4, 5)]
+    assert not list(flag_swaps(Objective(source.dynamics, steps), channel_map(8)))
+    is_raised = steps.after[:, 4:6] != source.dynamics.rest.numpy()[4:6]
+    together = steps.take(is_raised[:, 0] == is_raised[:, 1])
+    (swap,) = flag_swaps(Objective(source.dynamics, together), channel_map(8))
+    np.testing.assert_allclose(swap(together.after), together.after)
+    apart = steps.after[is_raised[:, 0] != is_raised[:, 1]]
+    np.testing.assert_allclose(swap(apart)[:, 4:6], 1 - apart[:, 4:6])
 
 
 def rewired(policies_dir, task, seed):
