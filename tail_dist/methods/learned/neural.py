@@ -14,7 +14,7 @@ from tail_dist.methods.source.training import descend
 from tail_dist.methods.tail.trainable import Scaling, TrainableMap, trainable, with_network
 
 MOST_CHANNELS = 32
-UPDATES, BATCH, LEARNING_RATE = 500, 192, 0.01
+UPDATES, BATCH, LEARNING_RATE = 500, 192, 0.05
 
 
 def fit_network(
