@@ -36,7 +36,7 @@ def fitted_lines(clues: Clues, replays: np.ndarray, may_move: bool) -> tuple[np.
             costs[places, places] -= np.where(stays | (not may_move), 1e6, 0.2)
         index = np.zeros(width, dtype=int)
         fed, index[fed] = linear_sum_assignment(costs)
-        if np.mean((index != places)[~is_steady]) > 0.8 and stays.any():
+        if np.sum((index != places)[~is_steady]) > 0.8 * np.sum(~is_steady) and stays.any():
             stays[:] = False  # Where all else has moved, nothing says that they have not.
             continue
         is_fed = np.isin(places, fed) & (unexplained[places, index] < 1)
