@@ -160,6 +160,8 @@ class Objective:
     def sensor_noise(self, hypothesis: Hypothesis) -> np.ndarray:
         """(channels,) the deviation of white noise that would make the log as rough as it is."""
         structure = self.structure
+        if len(self.logged) <= 3:
+            return np.zeros(structure.size)
         # A third difference has 20 times the noise's variance, and the median is robust to impacts.
         rough, *smooth = (
             np.nanmedian(np.diff(hypothesis.read(each), 3, axis=0) ** 2, axis=(0, 1))
