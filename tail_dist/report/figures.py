@@ -105,7 +105,7 @@ def curves_figure(curves: Mapping[str, Curve]) -> Figure | None:
 def label_curve(axis: Axes, metric: str) -> None:
     axis.set_title(CURVES.get(metric, metric.replace("_", " ")), fontsize=11, parse_math=False)
     axis.set_xlabel("target steps")
-    axis.locator_params(nbins=4)
+    axis.locator_params("x", nbins=4)
     axis.xaxis.set_major_formatter(EngFormatter(sep=""))
     axis.grid(color="0.92")
     axis.spines[["top", "right"]].set_visible(False)

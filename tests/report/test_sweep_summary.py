@@ -31,8 +31,8 @@ def test_the_summary_counts_every_trial_and_averages_those_that_ended():
     assert "undo_error/mean" not in summary
 
 
-@pytest.mark.parametrize("errors", [{}, {"undo_error": float("nan")}])
-def test_curves_are_drawn_where_no_trial_has_an_error_to_show(errors, tmp_path):
+@pytest.mark.parametrize("errors", [{}, *({"undo_error": each} for each in (float("nan"), 0, 2))])
+def test_curves_are_drawn_with_or_without_an_error_to_show(errors, tmp_path):
     trials = [trial(value, wasserstein=1, **errors) for value in range(2)]
     save_figure(curves_by_key(trials, ["key"], [], "undo_error"), tmp_path / "curves.png")
     assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
