@@ -34,6 +34,9 @@ class Clues(Protocol):
     @property
     def is_explained(self) -> bool: ...
 
+    def at(self, hypothesis: Hypothesis) -> "Clues":
+        """With this as the best so far."""
+
     def expected(self, hypothesis: Hypothesis) -> np.ndarray:
         """What `logged` would be."""
 

@@ -13,6 +13,7 @@ import numpy as np
 from tail_dist.faults.fault import as_tuple, earlier
 from tail_dist.faults.hypothesis import Hypothesis
 from tail_dist.faults.imu_mounting import ImuMounting
+from tail_dist.faults.joint_zero import with_posed_zeros
 from tail_dist.faults.physics import Physics, with_random_gap
 from tail_dist.faults.slots import Slots
 from tail_dist.faults.usual_orders import Order
@@ -63,8 +64,10 @@ def likely_orders(
     for _ in range(CLIMBS):
         start = likely[0]
         tried = list(dict.fromkeys([*likely, *map(as_tuple, costs.neighbours(np.array(start)))]))
-        hypotheses = [(hypothesis_of(each) - ImuMounting).plus(heading) for each in tried]
-        losses = clues.losses(hypotheses, CLIMB_STEPS).sum(axis=1)
+        hypotheses = [with_posed_zeros(hypothesis_of(each)) - ImuMounting for each in tried]
+        hypotheses = [each.plus(heading) for each in hypotheses]
+        # After its fall a replay scores as the best so far, which must be an order like these.
+        losses = clues.at(hypotheses[0]).losses(hypotheses, CLIMB_STEPS).sum(axis=1)
         likely = [tried[at] for at in np.argsort(losses)[:KEPT]]
         if likely[0] == start:
             break

@@ -11,7 +11,7 @@ from tail_dist.methods.identify.diagnosis import Diagnosis
 from tail_dist.methods.identify.probes import choose_probes
 from tail_dist.methods.identify.repair import inverse_of, repair_of
 from tail_dist.methods.identify.review import review_of
-from tail_dist.methods.identify.search import diagnose
+from tail_dist.methods.identify.search import diagnose, likeliest
 from tail_dist.methods.source.knowledge import Source
 from tail_dist.methods.trials import Proposal, Trials
 from tail_dist.methods.verify.assessment import Assessment, Review
@@ -101,12 +101,13 @@ class FaultFinder:
             *trials.episodes[::-1],
         ]
         known = self.diagnosis.hypothesis if self.diagnosis else None
-        has_fallen = any(map(trials.judge.nulls[-1].is_fall, latest))
+        starts, has_fallen = [known], any(map(trials.judge.nulls[-1].is_fall, latest))
         if known and has_fallen and any(fault.is_one_of_many for fault in known):
-            # An order that fails its trial may be far from the truth, with its signs and zeros.
-            known = known.inside(Stage.ORDER).plus(known.outside(Stage.ZERO))
-        self.diagnosis = diagnose(
-            self.source, self.source.simulator, list(dict.fromkeys(telling)), known
+            # An order that fails its trial may be a swap from the truth, or far from it.
+            starts.append(known.inside(Stage.ORDER).plus(known.outside(Stage.ZERO)))
+        episodes, source = list(dict.fromkeys(telling)), self.source
+        self.diagnosis = likeliest(
+            [diagnose(source, source.simulator, episodes, h) for h in starts]
         )
 
     def _wants_probes(self, trials: Trials, has_failed: bool) -> bool:

@@ -74,6 +74,14 @@ def diagnose(
     return wired if theirs < ours - lead else found
 
 
+def likeliest(diagnoses: Sequence[Diagnosis]) -> Diagnosis:
+    """Of searches over the same episodes."""
+    if len(diagnoses) == 1:
+        return diagnoses[0]
+    objectives = [each.objective for each in diagnoses]
+    return diagnoses[_losses(objectives, [each.hypothesis for each in diagnoses]).mean(0).argmin()]
+
+
 def misfit_behind(
     source: Source, diagnosis: Diagnosis, undo: UndoMap, log: Sequence[Episode]
 ) -> float:
