@@ -15,6 +15,9 @@ from tail_dist.methods.identify.solver import STEPS, Fit, solve
 FIRST_STEPS = 8
 HALVING = ((FIRST_STEPS, 16), (16, 5), (STEPS, 2))
 """Successive halving: the steps replayed, and how many candidates of one kind go on."""
+FAR_BEHIND = 0.2
+"""Where this share of the leader's gain would pay for a fault, one that gains less is left to the
+next round, which proposes it again."""
 
 
 def promising(objective: Objective, kinds: Sequence[type[Fault]]) -> list[Hypothesis]:
@@ -51,6 +54,8 @@ def shortlist(objective: Objective, kinds: Sequence[type[Fault]]) -> list[Hypoth
         share = min(1, steps / len(objective.actions))
         for each, gain in gains.items():
             losses[each] += share * min(each.price, known.price + 100) - gain
+        if (bar := FAR_BEHIND * max(gains.values())) > ANY_FAULT:
+            fields = [[each for each in field if gains[each] > bar] for field in fields]
         fields = [sorted(field, key=losses.__getitem__)[:kept] for field in fields if field]
         if steps == FIRST_STEPS:
             leaders = [first for first, *_ in fields if gains[first] > ANY_FAULT]

@@ -8,10 +8,13 @@ import pytest
 import torch
 
 import tail_dist
+from tail_dist.cluster.settings import ClusterSettings
 from tail_dist.cluster.threads import best_device
 from tail_dist.episodes import ActionSpec
+from tail_dist.job.engines import ray_engine
 from tail_dist.maps import AffineMap
 from tail_dist.methods.identify.regression import Network
+from tail_dist.methods.problem import Outcome, Verdict
 from tail_dist.methods.settings import AdversarialSettings, TailSettings
 from tail_dist.methods.tail import run_tail
 from tail_dist.methods.tail.critics import Batch, Discriminator, TransportCritic
@@ -123,6 +126,18 @@ def test_a_gpu_learns_a_camera(method):
     target = {"distortions": [{"kind": "brightness", "offset": 0.1}]}
     result = tail_dist.adapt(seek, grid, target, 1000, method=method, **QUIET)
     assert result.undo.transform.camera.colouring.lift == pytest.approx([0.1] * 3, abs=0.04)
+
+
+@needs_gpu
+def test_the_learners_actor_learns_on_the_gpu(ray_cluster):
+    def learn(problem):
+        undo, _ = run_tail(problem, FOUR, 3000)
+        return Outcome(undo, Verdict.FAILED, evidence={"gpu": torch.cuda.memory_stats()})
+
+    with ray_engine({}, ClusterSettings(), 0, 0) as engine:
+        outcome = engine.learn(learn, lambda: problem_of(rotation(180), [HighEntropy()]))
+    assert outcome.evidence["gpu"]["allocated_bytes.all.peak"] > 0
+    assert grid_error(outcome.undo.transform, rotation(180)) < 0.1
 
 
 @needs_gpu
