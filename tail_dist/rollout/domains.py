@@ -18,7 +18,7 @@ from tail_dist.rollout.runner import batches
 from tail_dist.stopping import STEP_SECONDS, stop_if_signalled, undisturbed
 
 # Quick episodes travel together, since each call has a cost. A lost worker loses them together.
-TICKET_SECONDS = 0.03, 0.2
+TICKET_SECONDS = 0.01, 0.2
 TICKET_SHARE_OF_BUDGET = 0.02
 MOST_LOSSES = 3
 """How often one episode may cost a worker before the environment is held to be the cause."""

@@ -30,6 +30,7 @@ def promising(objective: Objective, kinds: Sequence[type[Fault]]) -> list[Hypoth
     both = [*firsts, *(fit.hypothesis for fit in fits)]
     gains = np.array([_gains(objective, both, n).reshape(2, -1).max(axis=0) for n, _ in HALVING])
     is_hopeful = (gains.max(axis=0) > ANY_FAULT) | (gains[-1] > -objective.margin / 4)
+    best_of(objective, [*compress(both, np.tile(is_hopeful, 2))])  # Replays them as one batch.
     found = [
         best_of(objective, [first, simplified(objective, fit.hypothesis, fit.free)])[:1]
         for first, fit in compress(zip(firsts, fits, strict=True), is_hopeful)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache, partial
 from itertools import islice
 
 import numpy as np
@@ -31,6 +32,10 @@ class Replays:
         # A model is quicker on scripts that are all as long.
         self.lengths = lengths if simulator.is_replay else np.full_like(lengths, len(actions))
         self._done: dict[tuple, np.ndarray] = {}
+        self._in_gap = cache(
+            lambda acting, draw: with_random_gap(acting, structure, np.random.default_rng(-draw))
+        )
+        self._change = cache(partial(_change, actions))
 
     def of(
         self, wanted: Sequence[tuple[Hypothesis, np.ndarray]], steps: int, draws: Sequence[int]
@@ -42,13 +47,12 @@ class Replays:
         """
         steps, keys, jobs = min(steps, len(self.actions)), [], {}
         for hypothesis, starts in wanted:
+            acting, first = hypothesis.acting, starts.tobytes()
             for draw in draws:
-                acting = hypothesis.acting
-                if draw < 0:
-                    acting = with_random_gap(acting, self.structure, np.random.default_rng(-draw))
-                keys.append(key := (acting, starts.tobytes(), steps, draw))
+                own = self._in_gap(acting, draw) if draw < 0 else acting
+                keys.append(key := (own, first, steps, draw))
                 if key not in self._done and key not in jobs:
-                    script = self._script(acting, self.actions[:steps, : len(starts)], draw)
+                    script = self._script(own, self.actions[:steps, : len(starts)], draw)
                     jobs[key] = script, starts, max(draw, -1 - draw)
         if jobs:
             self._done |= dict(zip(jobs, self._run(list(jobs.values()), steps), strict=True))
@@ -77,17 +81,21 @@ class Replays:
     def _script(self, hypothesis: Hypothesis, sent: np.ndarray, draw: int) -> Script:
         if not draw or self.structure.actions.is_discrete:
             return hypothesis.drive(Script(sent))
-        rng = np.random.default_rng([abs(draw), draw < 0])
         if draw < 0:
-            noise = (
-                ACTION_NOISE * self.actions.std(axis=0) * rng.standard_normal(self.actions.shape)
-            )
-            return hypothesis.drive(Script(sent + noise[: len(sent), : sent.shape[1]]))
+            return hypothesis.drive(Script(sent + self._change(draw)[: len(sent), : sent.shape[1]]))
         felt, spec = hypothesis.drive(Script(sent)), self.structure.actions
-        change = MOTOR_SPREAD * rng.standard_normal(spec.size) * felt.actions
+        change = self._change(draw) * felt.actions
         # At a bound a motor could only be weaker, and the replays' mean would be so too.
         room = np.minimum(spec.high - felt.actions, felt.actions - spec.low).clip(0)
         return Script(felt.actions + change.clip(-room, room), felt.feedback)
+
+
+def _change(actions: np.ndarray, draw: int) -> np.ndarray:
+    """A stand-in's noise in all the actions, or else the share by which each motor differs."""
+    rng = np.random.default_rng([abs(draw), draw < 0])
+    if draw < 0:
+        return ACTION_NOISE * actions.std(axis=0) * rng.standard_normal(actions.shape)
+    return MOTOR_SPREAD * rng.standard_normal(actions.shape[-1])
 
 
 def until_fall(shown: np.ndarray, states: np.ndarray, lengths: np.ndarray) -> np.ndarray:
