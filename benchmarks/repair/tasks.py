@@ -45,7 +45,7 @@ TASKS = {
     "CartPole": Task("CartPole-v1", "ppo-CartPole-v1.zip", 20),
     "Pendulum": Task("Pendulum-v1", "sac-Pendulum-v1.zip", 20),
     "LunarLander": Task("LunarLander-v3", "ppo-LunarLander-v2.zip", 100),
-    "BipedalWalker": Task("BipedalWalker-v3", "ppo-BipedalWalker-v3.zip", 300, 100),
+    "BipedalWalker": Task("BipedalWalker-v3", "ppo-BipedalWalker-v3.zip", 300, 300),
     "Hopper": Task("Hopper-v5", "ppo-Hopper-v3.zip", 40, has_masses=True),
     "HalfCheetah": Task("HalfCheetah-v5", "sac-HalfCheetah-v3.zip", 20, has_masses=True),
     # Held out: no failure on these may prompt a change.

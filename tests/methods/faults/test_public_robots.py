@@ -5,6 +5,7 @@ from functools import cache
 
 import pytest
 
+from benchmarks.robots.cases import Case
 from benchmarks.robots.faults import is_right, make_faults
 from benchmarks.robots.robots import ROBOTS
 from tail_dist.config import make_config
@@ -82,6 +83,23 @@ def test_it_is_named_and_nothing_else_is(robots_dir, robot, fault):
 def test_a_hundred_steps_give_the_very_fault_and_not_one_like_it(robots_dir, robot, fault, seed):
     changes, made = explained(robots_dir, robot, fault, seed, 100)
     assert is_right(changes, made), changes
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("fault", "mode", "seed"),
+    [
+        # The replay of the true order falls as the robot did, and those of wrong ones stay up.
+        ("random_order", "log", 19),
+        # The first order that is tried is one swap from the truth.
+        ("three", "live", 3),
+    ],
+)
+def test_a_random_order_is_found_and_repaired_within_two_falls(
+    robots_dir, tmp_path, fault, mode, seed
+):
+    row = Case("go1", fault, mode, seed).run(robots_dir, tmp_path, 2, None)
+    assert row["right"] and row["recovery"] > 0.95 and row["falls"] <= 2
 
 
 @pytest.mark.slow
