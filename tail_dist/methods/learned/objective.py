@@ -135,8 +135,7 @@ class Objective:
     ) -> Tensor:
         """Of any map's states. One that bends gives the mean log determinant of its Jacobian."""
         before, actions, after, firsts = mapped
-        errors = self.errors(before, actions, after, noises)
-        noises = noises or [Noise.of(*each) for each in errors]
+        errors, noises = self.errors(before, actions, after, noises)
         if volume is None:
             changes = (after - before)[self.is_plain].double()
             floor = self._floor(noises[0]).square().diag()
@@ -149,19 +148,19 @@ class Objective:
 
     def errors(
         self, before: Tensor, actions: Tensor, after: Tensor, noises: Sequence[Noise] = ()
-    ) -> list[tuple[Tensor, Tensor]]:
-        """For each span, the errors and the variance of the source's own.
+    ) -> tuple[list[tuple[Tensor, Tensor]], list[Noise]]:
+        """For each span, the errors and the variance of the source's own, and then its noise.
 
         A stretch leaves out the outliers among its steps. The model predicts the likeliest step,
         so slips and impacts err to one side, and their sum would pass for a wrong scale.
         """
         error, scale = self.model(before, actions, after)
         errors = [(error, variance := scale.square())]
+        noises = list(noises) or [Noise.of(error, variance)]
         for span in self.spans[1:]:
-            extra = noises[0].extra if noises else extra_variance(error.detach(), variance.detach())
-            usual = error / (1 + (error.square() / (variance + extra) / OUTLIER**2) ** 4)
+            usual = error / (1 + (error.square() / (variance + noises[0].extra) / OUTLIER**2) ** 4)
             errors.append((span.sums(usual), span.sums(variance)))
-        return errors
+        return errors, noises + [Noise.of(*each) for each in errors[len(noises) :]]
 
     def first_whitening(self, noise: Noise) -> Tensor:
         """(smooth, smooth) for the scatter of the source's resets, and the extra noise."""

@@ -59,8 +59,7 @@ class Quadratic:
         self.rows, self.columns = torch.tensor(unknowns).nonzero().T
         self.gains = len(candidate.order) * gains
         mapped = objective.mapped(candidate, self.point)
-        errors = objective.errors(*mapped[:3])
-        self.noises = [Noise.of(*each) for each in errors]
+        errors, self.noises = objective.errors(*mapped[:3])
         if objective.anchors is not None:
             self.noises.append(Noise.of(*objective.anchor_errors(self.point)))
         self.hessian = self._hessian(mapped, errors)

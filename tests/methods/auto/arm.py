@@ -90,3 +90,11 @@ def mean_return(policy, make, episodes=3):
             observation, reward, terminated, truncated, _ = env.step(action)
             total, done = total + reward, terminated or truncated
     return total / episodes
+
+
+def shown_as(show, space, make=Arm):
+    return lambda: gym.wrappers.TransformObservation(make(), show, space)
+
+
+def box(size):
+    return gym.spaces.Box(-np.inf, np.inf, (size,), np.float64)

@@ -20,7 +20,7 @@ from tail_dist.rollout.domains import LiveDomain
 from tail_dist.rollout.pools import LocalPool
 from tail_dist.rollout.requests import EpisodeRequest, Script
 from tail_dist.rollout.runner import Role, Runner
-from tests.methods.auto.arm import Arm, TouchingArm, adapt, distorted, reach, states
+from tests.methods.auto.arm import Arm, TouchingArm, adapt, box, distorted, reach, shown_as, states
 
 
 class SightedArm(Arm):
@@ -128,14 +128,10 @@ def test_a_large_mix_of_another_width_fails_with_a_verdict():
     rng = np.random.default_rng(0)
     spread, mix = rng.normal(size=(4, 126)), rng.normal(size=(130, 131))
 
-    def seen_as(change, width):
-        space = gym.spaces.Box(-np.inf, np.inf, (width,), np.float64)
-        return lambda: gym.wrappers.TransformObservation(Arm(), change, space)
-
     def many(own):
         return np.append(own, np.sin(own @ spread))
 
-    source, target = seen_as(many, 130), seen_as(lambda own: many(own) @ mix, 131)
+    source, target = shown_as(many, box(130)), shown_as(lambda own: many(own) @ mix, box(131))
     result = adapt(reach, source, target, target_steps=300)
     assert result.verdict == "failed"
     assert result.undo(np.zeros(131)).shape == (130,)

@@ -3,7 +3,6 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from gymnasium.wrappers import TransformObservation
 
 from tail_dist.envs.distortions import truth
 from tail_dist.maps import AffineMap, ChannelMap, NeuralMap
@@ -11,20 +10,14 @@ from tests.methods.auto.arm import (
     Arm,
     TouchingArm,
     adapt,
+    box,
     distorted,
     mean_return,
     reach,
+    shown_as,
     states,
     worst_error,
 )
-
-
-def shown_as(show, space, make=Arm):
-    return lambda: TransformObservation(make(), show, space)
-
-
-def box(size):
-    return gym.spaces.Box(-np.inf, np.inf, (size,), np.float64)
 
 
 @pytest.mark.parametrize("make", [Arm, TouchingArm])

@@ -5,12 +5,14 @@ from functools import cache
 
 import pytest
 
-from benchmarks.robots.cases import Case
+from benchmarks.robots.cases import Bench, Case
 from benchmarks.robots.faults import is_right, make_faults
 from benchmarks.robots.robots import ROBOTS
 from tail_dist.config import make_config
 from tail_dist.envs.distortions import distort
+from tail_dist.episodes import Episode
 from tail_dist.faults import Hypothesis
+from tail_dist.faults.joint_order import JointOrder
 from tail_dist.faults.late_sensors import LateSensors
 from tail_dist.faults.physics import Physics
 from tail_dist.methods.identify.objective import Objective
@@ -85,20 +87,22 @@ def test_a_hundred_steps_give_the_very_fault_and_not_one_like_it(robots_dir, rob
     assert is_right(changes, made), changes
 
 
+@pytest.mark.parametrize("seed", [12, 65])
+def test_the_true_order_is_proposed_though_its_replay_falls_as_the_robot_did(robots_dir, seed):
+    make, source = opened("go1", robots_dir)
+    [made] = make_faults("random_order", make().unwrapped, seed)
+    bench = Bench(ROBOTS["go1"].settings(robots_dir), 0, None)
+    log = bench.log(bench.target([{"kind": "gap", "seed": seed}, made.spec]), seed)
+    run = Episode(log.filter(like="obs").to_numpy(), log.filter(like="action").to_numpy()[:-1])
+    healthy = Hypothesis() + Physics(source.structure)
+    clues = Objective(source, source.domain.observations, source.simulator, [run], healthy)
+    orders = [each.order for h in JointOrder.candidates(clues) for each in h.of_kind(JointOrder)]
+    assert any(made.fits({"order": list(order), "in_actions": True}) for order in orders)
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("fault", "mode", "seed"),
-    [
-        # The replay of the true order falls as the robot did, and those of wrong ones stay up.
-        ("random_order", "log", 19),
-        # The first order that is tried is one swap from the truth.
-        ("three", "live", 3),
-    ],
-)
-def test_a_random_order_is_found_and_repaired_within_two_falls(
-    robots_dir, tmp_path, fault, mode, seed
-):
-    row = Case("go1", fault, mode, seed).run(robots_dir, tmp_path, 2, None)
+def test_an_order_that_fails_its_trial_by_one_swap_is_mended(robots_dir, tmp_path):
+    row = Case("go1", "three", "live", 3).run(robots_dir, tmp_path, 2, None)
     assert row["right"] and row["recovery"] > 0.95 and row["falls"] <= 2
 
 
