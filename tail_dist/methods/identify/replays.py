@@ -95,7 +95,7 @@ def _change(actions: np.ndarray, draw: int) -> np.ndarray:
     rng = np.random.default_rng([abs(draw), draw < 0])
     if draw < 0:
         return ACTION_NOISE * actions.std(axis=0) * rng.standard_normal(actions.shape)
-    return MOTOR_SPREAD * rng.standard_normal(actions.shape[-1])
+    return MOTOR_SPREAD * rng.standard_normal(actions.shape[-1:])
 
 
 def until_fall(shown: np.ndarray, states: np.ndarray, lengths: np.ndarray) -> np.ndarray:
