@@ -98,5 +98,5 @@ def coral(bench: Bench, make_target: MakeEnv, steps: int, seed: int) -> UndoMap:
 
     source_mean, colour = moments(bench.make_source, Role.SOURCE, 0.5)
     target_mean, whiten = moments(make_target, Role.TARGET, -0.5)
-    layout, weight = bench.source.observations, colour @ whiten
+    layout, weight = bench.observations, colour @ whiten
     return UndoMap(AffineMap(weight, source_mean - weight @ target_mean), layout, layout)

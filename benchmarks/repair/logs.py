@@ -33,15 +33,15 @@ class Logged:
         def make_target():
             return distort(bench.make_source(), [{"kind": "wiring", "seed": self.seed}])
 
-        source = bench.source
-        if self.log == RANDOM_ACTIONS:
-            source = self._record(bench, bench.make_source, Role.SOURCE)
         target = self._record(bench, make_target, Role.TARGET)
-        horizon = max((each.steps for each in source.recorded), default=bench.horizon)
-        started = time.process_time()
-        problem = Problem([bench.policy], source, target, horizon, self.seed, cache=bench.cache)
-        outcome = run_method(problem, MethodSettings())
-        seconds = time.process_time() - started
+        with bench.open_source() as source:
+            if self.log == RANDOM_ACTIONS:
+                source = self._record(bench, bench.make_source, Role.SOURCE)
+            horizon = max((each.steps for each in source.recorded), default=bench.horizon)
+            started = time.process_time()
+            problem = Problem([bench.policy], source, target, horizon, self.seed, cache=bench.cache)
+            outcome = run_method(problem, MethodSettings())
+            seconds = time.process_time() - started
         with closing(make_target()) as env:
             map_error = bench.map_error(outcome.undo, truth(env))
         return {

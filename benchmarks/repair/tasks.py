@@ -62,7 +62,8 @@ class RememberingSource(LiveDomain):
     """
 
     def __init__(self, open_runner: Callable[[], Runner], known: dict[bytes, list[Episode]]):
-        super().__init__(LocalPool(open_runner()))
+        super().__init__(LocalPool(runner := open_runner()))
+        self.close = runner.close
         self._open_runner, self._known = open_runner, known
 
     def collect(self, requests: Sequence[EpisodeRequest]) -> list[Episode]:
@@ -96,17 +97,16 @@ class Bench:
     def __init__(self, make_source: MakeEnv, policy: object, episodes: int, cache: Path) -> None:
         self.make_source, self.episodes, self.cache = make_source, episodes, cache
         with closing(Runner(make_source, Role.SOURCE)) as runner:
-            self.policy = load_policy(policy, runner.observations, runner.actions)
+            self.observations, self.actions = runner.observations, runner.actions
+        self.policy = load_policy(policy, self.observations, self.actions)
         with closing(make_source()) as env:
             self.horizon = env.spec.max_episode_steps
         self._returns: dict[tuple[str, int], float] = {}
         self._waves: dict[bytes, list[Episode]] = {}
 
-    @property
-    def source(self) -> RememberingSource:
-        """A new one each time."""
+    def open_source(self) -> closing[RememberingSource]:
         opener = partial(Runner, self.make_source, Role.SOURCE, [self.policy])
-        return RememberingSource(opener, self._waves)
+        return closing(RememberingSource(opener, self._waves))
 
     @classmethod
     def of(cls, task: Task, policies: Path, cache: Path) -> "Bench":
@@ -118,11 +118,12 @@ class Bench:
     ) -> tuple[Outcome, dict[str, object]]:
         """Adapt to a target whose rewards are withheld. Gives the outcome and what it cost."""
         started = time.process_time()
-        with closing(Runner(make_target, Role.TARGET, [self.policy])) as runner:
+        with (
+            closing(Runner(make_target, Role.TARGET, [self.policy])) as runner,
+            self.open_source() as source,
+        ):
             target = WatchedTarget(LocalPool(runner), steps)
-            problem = Problem(
-                [self.policy], self.source, target, self.horizon, seed, cache=self.cache
-            )
+            problem = Problem([self.policy], source, target, self.horizon, seed, cache=self.cache)
             outcome = run_method(problem, MethodSettings(method))
         seen = np.concatenate([episode.observations for episode in target.episodes])
         return outcome, {
@@ -168,7 +169,7 @@ class Bench:
 
     @cached_property
     def _random_return(self) -> float:
-        rng, horizon, actions = np.random.default_rng(0), self.horizon, self.source.actions
+        rng, horizon, actions = np.random.default_rng(0), self.horizon, self.actions
         scripts = [Script(actions.sample(rng, horizon)) for _ in range(20)]
         requests = [EpisodeRequest(script, horizon, seed) for seed, script in enumerate(scripts)]
         return mean_return(self._scored(self.make_source, requests))
