@@ -10,9 +10,11 @@ from tail_dist.faults.clues import Clues
 from tail_dist.faults.fault import ANY_FAULT, NUMBER, UNFAMILIAR, Linear, Stage, as_tuple
 from tail_dist.faults.hypothesis import Hypothesis
 from tail_dist.faults.joint_zero import driver_poses
+from tail_dist.faults.structure import Structure
 from tail_dist.maps import ActionMap
 from tail_dist.maps.explain import Change
 from tail_dist.maps.explain.wording import listed, measured
+from tail_dist.rollout.requests import Script
 
 LEAST, LEAST_FOR_SERVOS = 0.3, 0.8
 """In the actions' deviations. If none is off by more, it is put down to another load."""
@@ -108,3 +110,15 @@ class ActionOffset(Linear):
     @property
     def _fitted(self) -> np.ndarray:
         return np.flatnonzero(np.not_equal(self.offsets, 0) & (not self.is_pose))
+
+
+def with_no_pose_added(structure: Structure, hypothesis: Hypothesis) -> Hypothesis:
+    """With the offset under which an action of 0 sends each joint to its zero, in any slot."""
+    joints, still = structure.joints, np.zeros((1, structure.actions.size))
+    posed = ActionOffset(structure, as_tuple(still[0]))._from_pose(hypothesis.inside(Stage.ZERO))
+
+    def miss(option: Hypothesis) -> float:
+        felt = option.outside(Stage.ESTIMATOR).drive(Script(still)).actions[0, joints.motors]
+        return np.abs(felt * joints.reach + joints.pose).sum()
+
+    return min((hypothesis + each for each in posed), key=miss, default=hypothesis)

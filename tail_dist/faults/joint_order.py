@@ -1,6 +1,6 @@
 """Joints in another order, as one simulator or driver lists them and not the next."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import combinations, product
@@ -9,7 +9,9 @@ from operator import eq
 from typing import Self
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
+from tail_dist.faults.action_offset import ActionOffset, with_no_pose_added
 from tail_dist.faults.clues import Clues, worst_joints
 from tail_dist.faults.fault import ANY_FAULT, Linear, Stage, as_tuple
 from tail_dist.faults.flipped_joint import FlippedJoint, Side
@@ -24,6 +26,8 @@ from tail_dist.maps.explain import Change
 
 CLOSE = 15.0
 """A usual order is replayed if its pose fits within so many nats of the likeliest order's."""
+DRAWN_ORDERS, FIRST, LAST = 6, 3, 14
+"""So many orders, replayed over these steps, tell whether the targets have the pose."""
 WHERE = {
     "both": "in the positions, speeds and actions alike",
     "sensors": "in the readings, but not in the actions",
@@ -48,12 +52,9 @@ class JointOrder(Linear):
         structure, found = clues.structure, clues.hypothesis.of_kind(cls)
         present = found[0].order if found else tuple(range(count))
         slots, places = Slots.likeliest(clues, clues.hypothesis - cls), np.arange(count)
-        behind = cache(slots.behind)
-
-        def hypothesis_of(order: Order) -> Hypothesis:
-            others, fault = behind(as_tuple(slots.is_flipped[places, order])), cls(structure, order)
-            return others + fault if fault.price < np.inf else others
-
+        if lacks_pose(slots):
+            slots = replace(slots, others=slots.others - ActionOffset, is_added=False)
+        hypothesis_of = _hypothesis_of(slots)
         likely, heading = [present], clues.hypothesis.of_kind(ImuMounting)
         # Any order that leaves the steps explained is a usual one, or a few exchanges.
         if found or not clues.is_explained:
@@ -134,6 +135,44 @@ class JointOrder(Linear):
     @property
     def _moved(self) -> np.ndarray:
         return np.flatnonzero(self.order != np.arange(len(self.order)))
+
+
+def _hypothesis_of(slots: Slots) -> Callable[[Order], Hypothesis]:
+    """An order, with the flips, zeros and offsets that these slots then have."""
+    structure, behind = slots.clues.structure, cache(slots.behind)
+
+    def hypothesis_of(order: Order) -> Hypothesis:
+        others = behind(as_tuple(slots.is_flipped[range(len(order)), order]))
+        fault = JointOrder(structure, order)
+        ordered = others + fault if fault.price < np.inf else others
+        return ordered if slots.is_added else with_no_pose_added(structure, ordered)
+
+    return hypothesis_of
+
+
+def lacks_pose(slots: Slots) -> bool:
+    """Whether the joints set off as they do with no pose in their targets, whatever their order.
+
+    A wrong order alone also sends joints astray. So their moves are sorted, and must be twice as
+    near to those under random orders without the pose as to those under the same orders with it.
+    """
+    clues, structure, count = slots.clues, slots.clues.structure, len(slots.priors)
+    if any(offset.is_pose for offset in slots.others.of_kind(ActionOffset)):
+        return True
+    if clues.is_explained or structure.joints.pose is None or not structure.joints.are_servos:
+        return False
+    sound = replace(slots, others=slots.others - ActionOffset)
+    shakes = 3 * np.random.default_rng(0).random((DRAWN_ORDERS, count, count))
+    orders = [as_tuple(linear_sum_assignment(each)[1]) for each in slots.priors + shakes]
+    posed = [*map(with_posed_zeros, map(_hypothesis_of(sound), orders))]
+    unposed = [with_no_pose_added(structure, each) for each in posed]
+    tried, logged = [sound.behind((False,) * count), *posed, *unposed], clues.logged[: LAST + 1]
+    replays = clues.replays(tried, range(1), LAST)
+    usual, *shown = (each.show(own)[:, 0] for each, own in zip(tried, replays, strict=True))
+    strays = (np.array([logged, *shown]) - usual)[:, FIRST:, :, structure.joints.positions]
+    moves = np.sort(strays[:, np.isfinite(logged[FIRST:, :, 0])].sum(axis=1))
+    misses = np.abs(moves[1:].reshape(2, DRAWN_ORDERS, count).mean(axis=1) - moves[0]).sum(axis=1)
+    return bool(2 * misses[1] < misses[0])
 
 
 def _swapped(order: Order, first: int, second: int) -> Order:

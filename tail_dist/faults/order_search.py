@@ -10,6 +10,7 @@ from typing import Self
 
 import numpy as np
 
+from tail_dist.faults.action_offset import ActionOffset
 from tail_dist.faults.fault import as_tuple, earlier
 from tail_dist.faults.hypothesis import Hypothesis
 from tail_dist.faults.imu_mounting import ImuMounting
@@ -100,7 +101,9 @@ class _Costs:
         tried = [hypothesis_of(as_tuple(order)) for order in orders]
         with_gaps = [with_random_gap(each, structure, rng) for each in tried]
         states = np.concatenate(clues.replays(with_gaps, range(1), STEPS, EPISODES), axis=1)
-        actions = np.stack([(each - Physics).drive(sent).actions for each in tried], axis=1)
+        # A missing pose moves a joint alike under every order, so the mean takes it up.
+        driving = tried if slots.is_added else [each - ActionOffset for each in tried]
+        actions = np.stack([(each - Physics).drive(sent).actions for each in driving], axis=1)
         logged = clues.logged[: STEPS + 1, :EPISODES]
         is_seen = np.isfinite(logged[1:, :, 0])
 

@@ -35,6 +35,8 @@ class Slots:
     """[slot, joint] whether the pair fits only if the joint counts the other way."""
     is_subtracted: bool = True
     stays: bool = False
+    is_added: bool = True
+    """Whether the targets have the pose. If not, the offset follows each joint to its slot."""
 
     @classmethod
     def likeliest(cls, clues: Clues, others: Hypothesis) -> Self:

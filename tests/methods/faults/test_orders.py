@@ -6,6 +6,7 @@ import pytest
 import tail_dist
 from tail_dist.envs.distortions import truth
 from tail_dist.faults import Hypothesis
+from tail_dist.faults.joint_order import lacks_pose
 from tail_dist.faults.physics import Physics
 from tail_dist.faults.slots import Slots
 from tail_dist.faults.usual_orders import partial_exchanges
@@ -17,6 +18,7 @@ from tests.pup import GAP, POSE, pup, trot
 ORDER = [7, 3, 11, 1, 8, 0, 10, 5, 6, 2, 9, 4]
 KNEE = {"kind": "flip_joint", "joint": "front_left_knee"}
 NO_POSE = {"kind": "missing_pose", "where": "q"}
+NO_POSE_ADDED = {"kind": "missing_pose", "where": "targets"}
 
 
 def reordered(pose):
@@ -36,11 +38,19 @@ def test_the_first_readings_tell_the_drivers_pose_and_a_flip(source, own_run, po
         np.testing.assert_allclose(*np.abs(POSE)[[slots.priors.argmin(axis=1), ORDER]])
 
 
+@pytest.mark.parametrize("others", [[], [NO_POSE_ADDED], [NO_POSE], [NO_POSE, NO_POSE_ADDED]])
+def test_the_first_moves_tell_whether_the_targets_have_the_pose(source, own_run, others):
+    run, healthy = own_run(reordered("moves"), *others), Hypothesis() + Physics(source.structure)
+    clues = Objective(source, source.domain.observations, source.simulator, [run], healthy)
+    assert lacks_pose(Slots.likeliest(clues, healthy)) == (NO_POSE_ADDED in others)
+
+
 @pytest.mark.parametrize(
     ("pose", "other", "kind"),
     [
         ("moves", NO_POSE, "offset"),
         pytest.param("stays", NO_POSE, "offset", marks=pytest.mark.slow),
+        ("moves", NO_POSE_ADDED, "action_offset"),
         ("moves", {"kind": "imu", "axis": "z", "degrees": 90}, "rotation"),
     ],
 )

@@ -12,9 +12,10 @@ from tail_dist.config import make_config
 from tail_dist.envs.distortions import distort
 from tail_dist.episodes import Episode
 from tail_dist.faults import Hypothesis
-from tail_dist.faults.joint_order import JointOrder
+from tail_dist.faults.joint_order import JointOrder, lacks_pose
 from tail_dist.faults.late_sensors import LateSensors
 from tail_dist.faults.physics import Physics
+from tail_dist.faults.slots import Slots
 from tail_dist.methods.identify.objective import Objective
 from tail_dist.methods.identify.rehearsal import controls
 from tail_dist.methods.verify.verdict import Judge
@@ -100,9 +101,24 @@ def test_the_true_order_is_proposed_though_its_replay_falls_as_the_robot_did(rob
     assert any(made.fits({"order": list(order), "in_actions": True}) for order in orders)
 
 
+@pytest.mark.parametrize("robot", ["go1", "g1"])
+def test_joints_that_a_wrong_order_sends_astray_do_not_pass_for_a_missing_pose(robots_dir, robot):
+    make, source = opened(robot, robots_dir)
+    healthy = Hypothesis() + Physics(source.structure)
+    for seed in range(8):
+        specs = [each.spec for each in make_faults("three", make().unwrapped, seed)]
+        specs = [spec for spec in specs if spec.get("where") != "targets"]
+        run = runs(make, source, [{"kind": "gap", "seed": seed}, *specs], [seed], 20)
+        clues = Objective(source, source.domain.observations, source.simulator, run, healthy)
+        assert not lacks_pose(Slots.likeliest(clues, healthy)), seed
+
+
 @pytest.mark.slow
-def test_an_order_that_fails_its_trial_by_one_swap_is_mended(robots_dir, tmp_path):
-    row = Case("go1", "three", "live", 3).run(robots_dir, tmp_path, 2, None)
+@pytest.mark.parametrize(
+    "seed", [3, 29], ids=["one_swap_fails_its_trial", "no_pose_in_the_targets"]
+)
+def test_a_hidden_order_is_found_in_few_falls(robots_dir, tmp_path, seed):
+    row = Case("go1", "three", "live", seed).run(robots_dir, tmp_path, 2, None)
     assert row["right"] and row["recovery"] > 0.95 and row["falls"] <= 2
 
 
