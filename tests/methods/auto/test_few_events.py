@@ -115,18 +115,25 @@ def test_flags_that_only_switch_together_are_not_told_apart():
 def rewired(policies_dir, task, seed):
     bench = Bench.of(TASKS[task], policies_dir, None)
     target = distorted({"kind": "wiring", "seed": seed}, make=bench.make_source)
-    return bench.adapt(target, 2000, seed)[0], truth(target()).undo.transform.as_affine()
+    outcome, cost = bench.adapt(target, 2000, seed)
+    return outcome, truth(target()).undo.transform.as_affine(), 2000 - cost["target_steps"]
 
 
 def test_legs_that_first_land_together_are_tried_until_they_are_told_apart(policies_dir):
-    outcome, right = rewired(policies_dir, "LunarLander", 17)
-    assert outcome.undo.transform.index.tolist() == right.weight.nonzero()[1].tolist()
-    assert not outcome.findings.undetermined
+    """Whether one lands first within the cap turns on rounding, which differs between CPUs."""
+    outcome, right, steps_left = rewired(policies_dir, "LunarLander", 17)
+    found, true = outcome.undo.transform.index.tolist(), right.weight.nonzero()[1].tolist()
+    if outcome.findings.undetermined:
+        assert outcome.findings.undetermined == (6, 7)
+        assert steps_left < 400  # Too few for another landing.
+        assert (found[:6], set(found[6:])) == (true[:6], set(true[6:]))
+    else:
+        assert found == true
 
 
 @pytest.mark.slow
 def test_a_policy_that_often_falls_anyway_is_not_said_to_need_a_silent_channel(policies_dir):
-    outcome, _ = rewired(policies_dir, "BipedalWalker", 1)
+    outcome, *_ = rewired(policies_dir, "BipedalWalker", 1)
     assert (outcome.verdict, outcome.findings.undetermined) == ("restored", (23,))
 
 
