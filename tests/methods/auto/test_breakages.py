@@ -41,6 +41,7 @@ def test_a_wiring_that_a_heavier_body_has_bent_is_refined(bench):
     assert row["verdict"] == "restored" and row["recovery"] > 0.95
 
 
+@pytest.mark.slow
 def test_another_simulators_joint_order(bench):
     order = [3, 0, 4, 1, 5, 2]
     verdict, (change,), recovery = repair(
@@ -72,6 +73,7 @@ def test_quaternion_order(bench):
     assert (verdict, change["kind"], change["channels"]) == ("restored", "roll", [2, 3, 4, 5])
 
 
+@pytest.mark.slow
 def test_degrees_for_radians_round_a_midpoint(bench):
     verdict, (change,), _ = repair(
         bench("Hopper"),
@@ -83,6 +85,7 @@ def test_degrees_for_radians_round_a_midpoint(bench):
     assert change["offset"] == pytest.approx(-30, abs=0.3)
 
 
+@pytest.mark.slow
 def test_a_recalibration(bench):
     verdict, changes, _ = repair(
         bench("Hopper"),
@@ -130,11 +133,12 @@ def stacked(bench):
     return Bench(source, policy, 4, cartpole.cache)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("order", "words"),
     [
         (np.arange(16).reshape(4, 4).T, "term-major"),
-        pytest.param(np.arange(16).reshape(4, 4)[::-1], "newest first", marks=pytest.mark.slow),
+        (np.arange(16).reshape(4, 4)[::-1], "newest first"),
     ],
 )
 def test_history_in_another_layout(stacked, order, words):
