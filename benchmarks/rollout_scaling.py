@@ -39,6 +39,7 @@ from tail_dist.rollout.pools import LocalPool
 from tail_dist.rollout.requests import Drive, EpisodeRequest, Script
 from tail_dist.rollout.runner import Role, Runner
 
+TURNS = 10
 STEP_SECONDS = 0.01
 REPEATS = 3
 make_simulator = environment("HalfCheetah-v5").maker()
@@ -90,7 +91,10 @@ def compare(name: str, make_env: Callable[[], gym.Env], many: int, count: int, s
 
 
 def search(robot: str, folder: Path) -> None:
-    """A whole search for a flipped joint, from one run with a gap. The ways take turns."""
+    """A whole search for a flipped joint, from one run with a gap.
+
+    A shared machine's speed drifts by a quarter within minutes, so the ways take many turns.
+    """
     bench = Bench(ROBOTS[robot].settings(folder), 0, folder)
     [made] = make_faults("flip", bench.make_source().unwrapped, 0)
     target = Runner(
@@ -112,14 +116,17 @@ def search(robot: str, folder: Path) -> None:
                 domain.collect([EpisodeRequest(Script(log[0].actions), 10, 0)] * 10)
             ways[f"{workers} source actors"] = Replayer(domain, source.structure)
         seconds, found = {way: [] for way in ways}, set()
-        for _ in range(2):
+        for _ in range(TURNS):
             for way, simulator in ways.items():
                 start = time.perf_counter()
                 found.add(diagnose(source, simulator, log).hypothesis)
                 seconds[way].append(time.perf_counter() - start)
+    one = np.array(seconds["1 source actors"])
     for way, taken in seconds.items():
-        ratio = min(seconds["1 source actors"]) / min(taken)
-        print(f"{robot}, {way}: {min(taken):.1f} s, {ratio:.2f}×")
+        print(
+            f"{robot}, {way}: {np.mean(taken):.1f} s, {sum(one) / sum(taken):.2f}× "
+            f"(single turns {min(one / taken):.2f}× to {max(one / taken):.2f}×)"
+        )
     print("The same result each time." if len(found) == 1 else "THE RESULTS DIFFER.")
 
 
